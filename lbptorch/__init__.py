@@ -1,0 +1,6 @@
+"""Colour Local Binary Patterns as PyTorch modules, on CUDA or CPU."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi; each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

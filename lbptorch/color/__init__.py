@@ -1,0 +1,1 @@
+"""RGB to comparable planes. This is the only package that imports kornia."""

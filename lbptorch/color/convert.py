@@ -1,0 +1,106 @@
+"""Batches of images to planes: whole levels for hard codes, unrounded shares for soft ones."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from lbptorch.color.levels import exact_levels, full_scale, level_dtype, nearest_8_bit
+from lbptorch.color.spaces import HALF_LEVEL, SPACES
+from lbptorch.color.table import look_up_on_cpu, look_up_on_gpu
+from lbptorch.kernels.dispatch import choose_backend, define_op
+from lbptorch.kernels.values import check_finite
+
+_PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**22}
+
+
+def to_levels(images: Tensor, space: str, backend: str) -> Tensor:
+    """(N, 3, H, W) RGB to uint8 planes, or to uint16 planes from uint16."""
+    if _is_unchanged(images, space) and not images.is_floating_point():
+        return images
+    if torch.onnx.is_in_onnx_export():
+        return exact_levels(images, space)
+    return _levels_op(images.detach(), space, backend)
+
+
+def to_shares(images: Tensor, space: str | None) -> Tensor:
+    """Images to float planes in which 1 is the full range, differentiably and unrounded."""
+    if not images.is_floating_point():
+        images = images.float() / full_scale(images.dtype)
+    elif images.dtype != torch.float64:
+        images = images.float()
+    if space is None or _is_unchanged(images, space):
+        return images
+    if torch.compiler.is_compiling() or images.is_meta:
+        in_range = (images >= -HALF_LEVEL) & (images <= 1 + HALF_LEVEL)
+        torch._assert_async(in_range.all(), "a float image must lie in [0, 1]")
+    else:
+        _check_range(images, space)
+    if images.requires_grad and torch.is_grad_enabled():
+        # kornia keeps a dozen temporaries for the backward pass; computing them again is cheaper.
+        return checkpoint(_shares, images, space, use_reentrant=False, preserve_rng_state=False)
+    return _shares(images, space)
+
+
+def _shares(images: Tensor, space: str) -> Tensor:
+    with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+        return SPACES[space].shares(images)
+
+
+def _is_unchanged(images: Tensor, space: str) -> bool:
+    return space == "rgb" or images.shape[1] == 1
+
+
+def _check_range(images: Tensor, space: str) -> None:
+    low, high = check_finite(images, "the image")
+    if low < -HALF_LEVEL or high > 1 + HALF_LEVEL:
+        raise ValueError(
+            f"a float image must lie in the range [0, 1] for space={space!r}, got [{low:g}, {high:g}]; "
+            "scale it, or use space=None to compare the values as they are"
+        )
+
+
+def _empty_levels(images: Tensor, space: str, backend: str) -> Tensor:
+    shape = images.shape[0], len(SPACES[space].ranges), *images.shape[2:]
+    return images.new_empty(shape, dtype=level_dtype(images.dtype))
+
+
+def _levels(images: Tensor, space: str, backend: str) -> Tensor:
+    backend = choose_backend(backend, images.device)
+    _check_range(images, space)
+    if backend != "reference" and images.numel() and (eight_bit := _as_8_bit(images)) is not None:
+        if _is_unchanged(images, space):
+            return eight_bit.clone() if eight_bit is images else eight_bit
+        return (look_up_on_cpu if backend == "numba" else look_up_on_gpu)(eight_bit, space)
+    planes = _empty_levels(images, space, backend)
+    with_float64 = images.device if images.is_cuda else "cpu"
+    for part in _parts(images):
+        planes[part] = exact_levels(images[part].to(with_float64), space)
+    return planes
+
+
+def _as_8_bit(images: Tensor) -> Tensor | None:
+    """The same images as uint8, unless they hold finer values."""
+    if not images.is_floating_point():
+        return images if images.dtype == torch.uint8 else None
+    eight_bit = images.new_empty(images.shape, dtype=torch.uint8)
+    for part in _parts(images):
+        whole, excess = nearest_8_bit(images[part])
+        if excess.max() > 0:
+            return None
+        eight_bit[part] = whole
+    return eight_bit
+
+
+def _parts(images: Tensor) -> Iterator[tuple[slice, ...]]:
+    """Slices that keep float temporaries small."""
+    count, _, height, width = images.shape
+    rows = max(_PIXELS_AT_ONCE["cuda" if images.is_cuda else "cpu"] // max(width, 1), 1)
+    together = max(rows // max(height, 1), 1)
+    for first in range(0, count, together):
+        for top in range(0, height, rows):
+            yield slice(first, first + together), slice(None), slice(top, top + rows)
+
+
+_levels_op = define_op("levels(Tensor images, str space, str backend) -> Tensor", _levels, _empty_levels)

@@ -1,0 +1,38 @@
+"""The definition of a colour conversion to whole levels: kornia in float64, rounded half up."""
+
+import torch
+from torch import Tensor
+
+from lbptorch.color.spaces import SPACES
+
+# Exact halves, which I1I2I3 and hue are full of, come out of float64 a hair to either side.
+_TIE = 1e-9
+
+
+def full_scale(dtype: torch.dtype) -> int:
+    return 65535 if dtype == torch.uint16 else 255
+
+
+def level_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.uint16 if dtype == torch.uint16 else torch.uint8
+
+
+def nearest_8_bit(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The nearest k to each float value, and how far past its own rounding error the value is from k/255."""
+    values = images if images.dtype == torch.float64 else images.float()
+    scaled = values * 255
+    whole = scaled.round()
+    # Half-precision values are rounded once; wider ones may have been scaled by a rounded 1/255.
+    error = torch.finfo(images.dtype).eps * (2 if images.dtype == values.dtype else 0.51)
+    return whole, scaled.sub_(whole).abs_().sub_(whole, alpha=error)
+
+
+def exact_levels(images: Tensor, space: str) -> Tensor:
+    top = full_scale(images.dtype)
+    if images.is_floating_point():
+        whole, excess = nearest_8_bit(images)
+        rgb = torch.where(excess <= 0, whole.double() / 255, images.double()).clamp(0, 1)
+    else:
+        rgb = images.double() / top
+    levels = (SPACES[space].shares(rgb) * top + (0.5 + _TIE)).floor().clamp(0, top)
+    return levels.int().to(level_dtype(images.dtype))

@@ -1,0 +1,1 @@
+"""The public functions: checks, batching and normalisation, written once for all back ends."""

@@ -1,0 +1,175 @@
+"""Distances between histograms, and nearest neighbours. Every metric is a distance: smaller is closer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from lbptorch.kernels.metrics import MEASURES, METRICS, SIMILARITY
+from lbptorch.kernels.reference.distance import paired_sums, tiles
+from lbptorch.kernels.search_ops import check_features, distances_op, nearest_op
+from lbptorch.patterns.options import check_choice, check_count
+
+Weights = Tensor | Sequence[float] | None
+
+
+class Neighbours(NamedTuple):
+    """(N, k) each, nearest first."""
+
+    distances: Tensor
+    indices: Tensor
+
+
+def histogram_intersection(x: Tensor, y: Tensor, *, weights: Weights = None, backend: str = "auto") -> Tensor:
+    """(N, M) sums of minima; larger is more alike. The arguments are those of :func:`pairwise_distance`.
+
+    >>> histogram_intersection(torch.tensor([[0.5, 0.5, 0.0]]), torch.tensor([[0.25, 0.25, 0.5]]))
+    tensor([[0.5000]])
+    """
+    return _all_pairs(*_rows(x, y, weights), SIMILARITY, backend)
+
+
+def pairwise_distance(
+    x: Tensor, y: Tensor, *, metric: str = "intersection", weights: Weights = None, backend: str = "auto"
+) -> Tensor:
+    """(N, M) distances, differentiable where a gradient is asked for. 0/0 is 0, and a copy is at 0.
+
+    Args:
+        x: (N, histograms, bins) or (N, features).
+        y: (M, histograms, bins) or (M, features).
+        metric: ``"intersection"``, ``1 - sum(min) / max(sum x, sum y)``; ``"l1"``; ``"l2"``; ``"chi2"``,
+            ``sum((x - y)² / (x + y))``; ``"canberra"``, ``sum(|x - y| / (|x| + |y|))``; or
+            ``"extended_canberra"``, ``sum(|x - y| / (x + mean(x) + y + mean(y)))``. Only L1, L2 and
+            Canberra take negative features.
+        weights: one for each histogram (each feature, if there are no histograms), multiplying its terms
+            in every sum.
+    """
+    check_choice("metric", metric, METRICS)
+    return _all_pairs(*_rows(x, y, weights), metric, backend)
+
+
+def paired_distance(x: Tensor, y: Tensor, *, metric: str = "intersection", weights: Weights = None) -> Tensor:
+    """(N,) differentiable distances from each row of x to the same row of y, or to y's only row."""
+    check_choice("metric", metric, METRICS)
+    x, y, factors = _rows(x, y, weights)
+    if y.shape[0] not in (1, x.shape[0]):
+        raise ValueError(f"{x.shape[0]} rows need as many partners, or one; got {y.shape[0]}")
+    _check_eagerly(x, y, factors, metric)
+    return _measure(x, y, factors, metric)
+
+
+def nearest(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    *,
+    metric: str = "intersection",
+    exclude: Tensor | Sequence[int] | None = None,
+    weights: Weights = None,
+    backend: str = "auto",
+) -> Neighbours:
+    """The k rows of y nearest to each row of x. Equal distances rank by lower index.
+
+    ``exclude`` gives, for each query, one row of y to leave out, or -1 for none. The other arguments are
+    those of :func:`pairwise_distance`.
+
+    >>> rows = torch.tensor([[1.0, 0.0], [0.0, 1.0], [0.9, 0.1]])
+    >>> nearest(rows, rows, 1, exclude=torch.arange(3)).indices.flatten().tolist()
+    [2, 2, 0]
+    """
+    check_choice("metric", metric, METRICS)
+    x, y, factors = _rows(x, y, weights)
+    left_out = checked_exclusions(exclude, k, x, y.shape[0])
+    plain = x.detach(), y.detach(), None if factors is None else factors.detach()
+    distances, indices = nearest_op(*plain, left_out, k, metric, backend)
+    if _needs_gradient(x, y, factors):
+        again = _measure(x[:, None], y[indices], factors, metric)
+        distances = distances + (again - again.detach())
+    return Neighbours(distances, indices)
+
+
+def checked_exclusions(
+    exclude: Tensor | Sequence[int] | None, k: int, x: Tensor, gallery: int
+) -> Tensor | None:
+    """Check that a gallery of this size has k hits for each query; return ``exclude`` as a tensor."""
+    check_count("k", k)
+    if k > gallery - (exclude is not None):
+        without = "" if exclude is None else ", one of which is left out"
+        raise ValueError(f"k={k} is beyond the gallery, which has {gallery} rows{without}")
+    if exclude is None:
+        return None
+    rows = torch.as_tensor(exclude, device=x.device)
+    if rows.shape != x.shape[:1] or rows.is_floating_point() or rows.dtype == torch.bool:
+        raise ValueError(
+            f"exclude must hold one row number for each of the {x.shape[0]} queries, "
+            f"got {rows.dtype} of shape {tuple(rows.shape)}"
+        )
+    return rows.long()
+
+
+def as_features(x: Tensor) -> Tensor:
+    """Check that x has a row per image, and make it float32 unless it is float64."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"features must be a tensor, got {type(x).__name__}")
+    if x.ndim < 2 or 0 in x.shape[1:]:
+        raise ValueError(
+            f"features must have the shape (N, histograms, bins) or (N, features), got {tuple(x.shape)}"
+        )
+    return x if x.dtype == torch.float64 else x.float()
+
+
+def _rows(x: Tensor, y: Tensor, weights: Weights) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Flat rows of one dtype, and a weight per bin."""
+    x, y = as_features(x), as_features(y)
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    flat_x, flat_y = x.flatten(1).to(dtype), y.flatten(1).to(dtype)
+    if flat_x.shape[1] != flat_y.shape[1] or (x.ndim == y.ndim and x.shape[1:] != y.shape[1:]):
+        raise ValueError(f"the features differ in width: {tuple(x.shape[1:])} against {tuple(y.shape[1:])}")
+    if x.device != y.device:
+        raise ValueError(f"the features are on different devices: {x.device} and {y.device}")
+    if weights is None:
+        return flat_x, flat_y, None
+    factors, histograms = (
+        torch.as_tensor(weights, dtype=dtype, device=x.device),
+        (x if x.ndim > 2 else y).shape[1],
+    )
+    if factors.shape != (histograms,):
+        raise ValueError(
+            f"{histograms} histograms need as many weights, got the shape {tuple(factors.shape)}"
+        )
+    return flat_x, flat_y, factors.repeat_interleave(flat_x.shape[1] // histograms)
+
+
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def _all_pairs(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backend: str) -> Tensor:
+    if torch.onnx.is_in_onnx_export():
+        return _measure(x[:, None], y, weights, metric)
+    if not _needs_gradient(x, y, weights):
+        return distances_op(
+            x.detach(), y.detach(), None if weights is None else weights.detach(), metric, backend
+        )
+    _check_eagerly(x, y, weights, metric)
+    if torch.compiler.is_compiling():  # the compiler fuses the terms into their sum
+        return _measure(x[:, None], y, weights, metric)
+    distances = x.new_empty(len(x), len(y))
+    for rows, columns in tiles(x, y):  # a tile's terms are computed again for the backward pass, not kept
+        distances[rows, columns] = checkpoint(
+            _measure, x[rows, None], y[columns], weights, metric, use_reentrant=False
+        )
+    return distances
+
+
+def _check_eagerly(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> None:
+    if not torch.compiler.is_compiling() and not x.is_meta:
+        check_features(x, y, weights, metric)
+
+
+def _measure(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> Tensor:
+    measure = MEASURES[metric]
+    totals = [paired_sums(rows, rows, weights, "minimum") for rows in (x, y) if measure.needs_totals]
+    return measure.finish(paired_sums(x, y, weights, measure.term), *totals)

@@ -1,0 +1,174 @@
+"""Codes and histograms of planes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lbptorch.color.spaces import HALF_LEVEL
+from lbptorch.functional.batching import Images, map_to_maps, map_to_rows
+from lbptorch.functional.color import CHANNELS_LAST_HINT, soft_planes
+from lbptorch.kernels import ops, soft_ops
+from lbptorch.patterns.options import check_positive
+from lbptorch.patterns.pairs import Pairs
+from lbptorch.patterns.pattern import Pattern, make_pattern
+
+MAX_PIXELS = 2**31 - 1  # counts are 32-bit
+
+# The lean never exceeds this many temperatures. That is enough to make a tie 1 in float32, and lets the
+# lean vanish with the temperature, so that soft tends to hard for differences of any size.
+_LONGEST_LEAN = 16.0
+
+
+def lbp_codes(
+    planes: Images,
+    *,
+    pairs: Pairs = "within",
+    points: int = 8,
+    radius: float = 1,
+    shape: str = "square",
+    mapping: str = "none",
+    border: str = "valid",
+    backend: str = "auto",
+) -> Any:
+    """The LBP code of every pixel. A bit is 1 where the neighbour is at least the centre.
+
+    Args:
+        planes: (N, C, H, W), (C, H, W) or a list of (C, H, W), with any channels and any finite values.
+        pairs: which planes give the centre and the neighbours: ``"within"``, ``"all"``, ``"opponent"``
+            or a list of (centre, neighbour).
+        points: how many neighbours; the square has 8.
+        radius: their distance in pixels; a whole number on the square.
+        shape: ``"square"`` (weights 1 2 4 / 8 . 16 / 32 64 128), or ``"circle"`` (bit 0 east, then
+            counter-clockwise, bilinear).
+        mapping: ``"none"``, ``"uniform"``, ``"riu2"`` or ``"ri"``.
+        border: ``"valid"`` drops pixels without a full neighbourhood; ``"zeros"``, ``"reflect"``,
+            ``"replicate"`` and ``"circular"`` keep the size.
+        backend: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``. All give the same result.
+
+    Returns:
+        (N, pairs, H', W'), or a list for a list, as the smallest of uint8, int32 and int64 that fits.
+
+    >>> lbp_codes(torch.tensor([[[150, 137, 137], [145, 144, 144], [149, 144, 144]]])).item()
+    249
+    """
+
+    def encode(batch: Tensor, _: object) -> Tensor:
+        pattern = make_pattern(batch.shape[1], pairs, shape, points, radius, mapping, border)
+        return batch_codes(batch, pattern, backend)
+
+    return map_to_maps(encode, planes)
+
+
+def lbp_histogram(
+    planes: Images,
+    mask: Images | None = None,
+    *,
+    pairs: Pairs = "within",
+    points: int = 8,
+    radius: float = 1,
+    shape: str = "square",
+    mapping: str = "none",
+    border: str = "valid",
+    backend: str = "auto",
+    grid: int | Sequence[int] = (1, 1),
+    skip_zero: bool = False,
+    temperature: float | Tensor | None = None,
+    lean: float = HALF_LEVEL,
+    straight_through: bool = False,
+    normalize: bool = True,
+) -> Tensor:
+    """Histograms of the codes of :func:`lbp_codes`, which describes the arguments they share.
+
+    Args:
+        mask: (H, W), (N, H, W) or a list; it selects centres, and neighbours are still read.
+        grid: rows and columns of cells, each with its own histogram.
+        skip_zero: count only the centres that are not zero.
+        temperature: makes each bit ``sigmoid((neighbour - centre + lean) / temperature)`` and the result
+            differentiable. It is a share of the full range for uint8 and uint16, and in the planes' own
+            units otherwise.
+        lean: tips a soft tie towards 1, as a hard one is; half the step between values.
+        straight_through: return the hard histogram, with the gradient of the soft one.
+        normalize: scale each histogram to sum 1; an empty one stays zero. Otherwise hard counts are int64.
+
+    Returns:
+        (N, pairs × cells, bins), with the cells of a pair together; without N for one (C, H, W) image.
+
+    >>> lbp_histogram(torch.rand(2, 3, 16, 16), pairs="all", mapping="uniform").shape
+    torch.Size([2, 9, 59])
+    """
+    check_softness(temperature, straight_through)
+
+    def describe(batch: Tensor, selected: Tensor | None) -> Tensor:
+        pattern = make_pattern(
+            batch.shape[1], pairs, shape, points, radius, mapping, border, grid, None, skip_zero
+        )
+        hard = batch if temperature is None or straight_through else None
+        soft = None if temperature is None else soft_planes(comparable(batch), None)
+        return batch_histograms(hard, soft, selected, pattern, backend, temperature, lean, normalize)
+
+    return map_to_rows(describe, planes, mask)
+
+
+def check_softness(temperature: float | Tensor | None, straight_through: bool) -> None:
+    if temperature is None and straight_through:
+        raise ValueError("straight_through needs a temperature")
+    if isinstance(temperature, Tensor):
+        if temperature.numel() != 1:
+            raise ValueError(f"temperature must be a single number, got the shape {tuple(temperature.shape)}")
+        torch._assert_async((temperature > 0).all(), "temperature must be a positive number")
+    elif temperature is not None:
+        check_positive("temperature", temperature)
+
+
+def batch_codes(planes: Tensor, pattern: Pattern, backend: str) -> Tensor:
+    check_planes(planes, pattern)
+    return ops.codes(comparable(planes.detach()), backend, pattern)
+
+
+def batch_histograms(
+    hard: Tensor | None,
+    soft: Tensor | None,
+    mask: Tensor | None,
+    pattern: Pattern,
+    backend: str,
+    temperature: float | Tensor | None,
+    lean: float,
+    normalize: bool,
+) -> Tensor:
+    """Histograms with their values from the ``hard`` planes and their gradient from the ``soft`` ones."""
+    pattern.check_countable()
+    results = []
+    if hard is not None:
+        check_planes(hard, pattern)
+        results.append(ops.histograms(comparable(hard.detach()), mask, normalize, backend, pattern))
+    if soft is not None and temperature is not None:
+        check_planes(soft, pattern)
+        scale = (
+            temperature.reshape(()).to(soft)
+            if isinstance(temperature, Tensor)
+            else soft.new_full((), temperature)
+        )
+        offset = (lean / scale).clamp(max=_LONGEST_LEAN)
+        results.append(soft_ops.soft_histograms(soft / scale, offset, mask, normalize, backend, pattern))
+    by_cell = results[0] if len(results) == 1 else results[0] + (results[1] - results[1].detach())
+    return by_cell.flatten(1, 2)
+
+
+def check_planes(planes: Tensor, pattern: Pattern) -> None:
+    _, channels, height, width = planes.shape
+    if width == 3 and channels >= 8 and height >= 8:
+        raise ValueError(f"planes of shape {tuple(planes.shape[1:])} are 3 pixels wide; {CHANNELS_LAST_HINT}")
+    pattern.check_fits(height, width)
+    if not torch.compiler.is_compiling() and height * width > MAX_PIXELS:
+        raise ValueError(f"an image may have at most {MAX_PIXELS} pixels, got {height}×{width}")
+
+
+def comparable(planes: Tensor) -> Tensor:
+    """The same values in one of the four dtypes that the kernels take."""
+    if planes.dtype in (torch.uint8, torch.uint16, torch.float32, torch.float64):
+        return planes
+    if planes.is_complex():
+        raise TypeError(f"planes must hold real numbers, got {planes.dtype}")
+    return planes.float() if planes.itemsize <= 2 else planes.double()

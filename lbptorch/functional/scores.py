@@ -1,0 +1,104 @@
+"""How well each histogram serves a set of classes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lbptorch.functional.distance import as_features, histogram_intersection
+from lbptorch.functional.labels import Labels, as_labels
+from lbptorch.kernels.values import check_finite
+
+_PAIRS_AT_ONCE = 2**23
+
+
+def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
+    """Porebski et al.'s score S of each histogram: the mean over classes of the mean intersection between
+    two images of a class. A class of one image has no pair and is left out.
+
+    A constant histogram scores 1 although it tells nothing; :func:`separation_scores` does not favour it.
+
+    Args:
+        histograms: (N, histograms, bins), as counts or shares.
+
+    >>> histogram_scores(torch.tensor([[[1.0, 0.0]], [[0.5, 0.5]]]), [0, 0])
+    tensor([0.5000])
+    """
+    shares = as_shares(histograms)
+    classes = [rows for rows in _by_class(as_labels(labels, shares)) if len(rows) > 1]
+    if not classes:
+        raise ValueError("scoring histograms needs a class with at least two images")
+    return torch.stack([_mean_intersection(shares[rows]) for rows in classes]).mean(0).to(shares.dtype)
+
+
+def separation_scores(histograms: Tensor, labels: Labels) -> Tensor:
+    """``1 - within / overall`` for each histogram, where these are the mean intersection distances between
+    two images of a class and between any two images. It is 0 for a histogram that tells nothing.
+    """
+    within = 1 - histogram_scores(histograms, labels)
+    overall = 1 - _mean_intersection(as_shares(histograms)).to(within.dtype)
+    return torch.where(overall > 1e-6, 1 - within / overall, 0)
+
+
+def selection_curve(
+    histograms: Tensor,
+    labels: Labels,
+    ranking: Tensor | Sequence[int],
+    *,
+    groups: Labels | None = None,
+    queries: tuple[Tensor, Labels] | None = None,
+) -> Tensor:
+    """The nearest-neighbour accuracy, by intersection, of the first 1, 2, … histograms of ``ranking``.
+
+    Each image is classified by the others, less those of its group. ``queries``, as histograms and labels,
+    are classified instead if given.
+    """
+    gallery = as_shares(histograms)
+    gallery_labels = as_labels(labels, gallery)
+    asked = gallery if queries is None else as_shares(queries[0])
+    truth = gallery_labels if queries is None else as_labels(queries[1], asked)
+    apart = group_numbers(groups, gallery)
+    right = torch.zeros(len(ranking), dtype=torch.float64)
+    step = max(_PAIRS_AT_ONCE // len(gallery), 1)
+    for start in range(0, len(asked), step):
+        part = slice(start, start + step)
+        similarity = gallery.new_zeros(len(asked[part]), len(gallery))
+        if queries is None:
+            similarity.masked_fill_(apart[part, None] == apart, -torch.inf)
+        for count, index in enumerate(ranking):
+            similarity += histogram_intersection(asked[part, index], gallery[:, index])
+            right[count] += int((gallery_labels[similarity.argmax(1)] == truth[part]).sum())
+    return right / len(asked)
+
+
+def group_numbers(groups: Labels | None, rows: Tensor) -> Tensor:
+    """Each row's group; without groups, each row is its own."""
+    numbers = torch.arange(len(rows)) if groups is None else torch.as_tensor(groups)
+    if numbers.shape != rows.shape[:1]:
+        raise ValueError(f"{len(rows)} rows need as many groups, got the shape {tuple(numbers.shape)}")
+    if groups is not None and len(numbers.unique()) < 2:
+        raise ValueError("leaving a group out needs at least two groups")
+    return numbers.to(rows.device)
+
+
+def as_shares(histograms: Tensor) -> Tensor:
+    """Checked (N, histograms, bins), each scaled to sum 1 or left empty."""
+    values = as_features(histograms).detach()
+    if values.ndim != 3:
+        raise ValueError(f"expected the shape (N, histograms, bins), got {tuple(values.shape)}")
+    if check_finite(values, "a histogram")[0] < 0:
+        raise ValueError("a histogram holds a negative value")
+    totals = values.sum(2, keepdim=True)
+    return values / totals.where(totals > 0, 1)
+
+
+def _by_class(labels: Tensor) -> tuple[Tensor, ...]:
+    return labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist())
+
+
+def _mean_intersection(shares: Tensor) -> Tensor:
+    """Over all pairs of images, without forming them: a sorted value is the minimum against all that follow."""
+    count = len(shares)
+    followers = torch.arange(count - 1, -1, -1, device=shares.device, dtype=torch.float64)
+    sums = [followers @ histogram.sort(0).values.sum(1).double() for histogram in shares.unbind(1)]
+    return torch.stack(sums) / (count * (count - 1) / 2)

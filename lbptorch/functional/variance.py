@@ -1,0 +1,41 @@
+"""The contrast measure that goes with LBP."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lbptorch.functional.batching import Images, map_to_maps
+from lbptorch.functional.lbp import check_planes
+from lbptorch.kernels.reference.lbp import tap, windows
+from lbptorch.kernels.reference.soft import interpolated
+from lbptorch.kernels.values import check_finite
+from lbptorch.patterns.pattern import make_pattern
+
+
+def lbp_variance(
+    planes: Images, *, points: int = 8, radius: float = 1, shape: str = "square", border: str = "valid"
+) -> Any:
+    """The variance of each pixel's neighbours: scikit-image's ``"var"``, but 0 where that gives NaN.
+
+    The arguments are those of :func:`lbp_codes`. The result is (N, C, H', W'), in the planes' own units
+    squared, and differentiable.
+
+    >>> lbp_variance(torch.tensor([[[0, 0, 0], [0, 9, 4], [4, 4, 4]]])).item()
+    4.0
+    """
+
+    def measure(batch: Tensor, _: object) -> Tensor:
+        pattern = make_pattern(batch.shape[1], "within", shape, points, radius, "riu2", border)
+        check_planes(batch, pattern)
+        if not torch.compiler.is_compiling() and not batch.is_meta:
+            check_finite(batch, "the image")
+        around = windows(batch if batch.dtype == torch.float64 else batch.float(), pattern)
+        # Welford's running form: it holds two maps, not one per point, and a flat area gives exactly 0.
+        mean, squares = interpolated(around, pattern.samples[0]), torch.zeros_like(tap(around, (0, 0)))
+        for count, sample in enumerate(pattern.samples[1:], start=2):
+            step = interpolated(around, sample) - mean
+            mean, squares = mean + step / count, squares + step * step * (1 - 1 / count)
+        return squares / points
+
+    return map_to_maps(measure, planes)

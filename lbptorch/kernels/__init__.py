@@ -1,0 +1,1 @@
+"""Inner loops on three back ends, and the ``torch.library`` ops that choose among them."""

@@ -1,0 +1,175 @@
+"""Sums over bins of a term of two histograms, on the CPU.
+
+Every pair of rows is summed in the same order wherever it lies, so equal rows give equal sums.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numba import uint64
+from torch import Tensor
+
+from lbptorch.kernels.cpu.gather import copy_row
+from lbptorch.kernels.cpu.runtime import Array, helper, kernel, run_in_slices
+
+_TERMS = ("minimum", "absolute", "squared", "chi2", "canberra", "extended_canberra")
+_MINIMUM, _ABSOLUTE, _SQUARED, _CHI2, _CANBERRA, _EXTENDED = range(len(_TERMS))
+
+_BINS_AT_ONCE = 768  # four rows of this length stay in the first-level cache,
+_ROWS_AT_ONCE = 48  # and this many in the second
+_TERMS_WORTH_A_THREAD = 2**22
+
+# Two fractions share one division, so their denominators are multiplied. A nudge keeps the product above
+# zero; it is lost in rounding for values in the safe range, and other values are summed in float64.
+_NUDGE = {torch.float32: 2e-19, torch.float64: 2e-154}
+_SAFE_RANGE = np.float32(1e-12), np.float32(1e9)
+
+Row = tuple[Array, float]  # the bins, and what is added to a denominator
+
+
+def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor:
+    """(N, D) and (M, D) to (N, M)."""
+    index, rows = _TERMS.index(term), (x.numpy(), y.numpy())
+    if index >= _CHI2 and x.dtype == torch.float32 and not all(map(_is_safe, rows)):
+        return pair_sums(x.double(), y.double(), None if weights is None else weights.double(), term).float()
+    dtype = rows[0].dtype
+    factors = None if weights is None else weights.numpy()
+    if factors is None and index < _SQUARED:
+        factors = np.ones(x.shape[1], dtype)  # moves the additions to the multiply-add units, which are idle
+    offsets = [(r.mean(1) if index == _EXTENDED else np.zeros(len(r), dtype)) + _NUDGE[x.dtype] for r in rows]
+
+    sums, sum_panels = np.zeros((len(x), len(y)), dtype), _kernel(index)
+    panels = -(-len(x) // _ROWS_AT_ONCE) * -(-len(y) // _ROWS_AT_ONCE)
+    grain = _TERMS_WORTH_A_THREAD // (min(len(x), _ROWS_AT_ONCE) * _ROWS_AT_ONCE * x.shape[1])
+    run_in_slices(lambda start, stop: sum_panels(*rows, *offsets, factors, start, stop, sums), panels, grain)
+    return torch.from_numpy(sums)
+
+
+def listed_squares(x: Tensor, y: Tensor, listed: Tensor) -> Tensor:
+    """The ``"squared"`` sums of each row of x with its ``listed`` rows of y, as :func:`pair_sums` gives them."""
+    sums = np.zeros(listed.shape, x.numpy().dtype)
+    arguments = x.numpy(), y.numpy(), listed.numpy(), sums
+    grain = _TERMS_WORTH_A_THREAD // (8 * listed.shape[1] * x.shape[1])
+    run_in_slices(lambda start, stop: _sum_listed(*arguments, start, stop), len(x), grain)
+    return torch.from_numpy(sums)
+
+
+@kernel
+def _sum_listed(x: Array, y: Array, listed: Array, out: Array, start: int, stop: int) -> None:
+    offsets = np.zeros(4, x.dtype)
+    rows, sums = np.zeros((4, x.shape[1]), x.dtype), np.empty((1, 4), x.dtype)
+    for i in range(start, stop):
+        for j in range(0, listed.shape[1], 4):
+            count = min(4, listed.shape[1] - j)
+            for row in range(count):
+                copy_row(y[listed[i, j + row]], 0, 1, rows[row], 0, x.shape[1])
+            sums[:] = 0
+            for first in range(0, x.shape[1], _BINS_AT_ONCE):
+                _add_block(_SQUARED, x[i : i + 1], rows, offsets, offsets, None, 0, 0, first, sums)
+            for row in range(count):
+                out[i, j + row] = sums[0, row]
+
+
+@cache
+def _kernel(term: int) -> Any:
+    @kernel
+    def sum_panels(
+        x: Array,
+        y: Array,
+        x_offsets: Array,
+        y_offsets: Array,
+        weights: Array | None,
+        start: int,
+        stop: int,
+        out: Array,
+    ) -> None:
+        x_panels = -(-len(x) // _ROWS_AT_ONCE)
+        for panel in range(start, stop):
+            top, left = panel % x_panels * _ROWS_AT_ONCE, panel // x_panels * _ROWS_AT_ONCE
+            for first in range(0, x.shape[1], _BINS_AT_ONCE):
+                for j in range(left, min(left + _ROWS_AT_ONCE, len(y)), 4):
+                    for i in range(top, min(top + _ROWS_AT_ONCE, len(x)), 2):
+                        _add_block(term, x, y, x_offsets, y_offsets, weights, i, j, first, out)
+
+    return sum_panels
+
+
+@helper(forceinline=True, fastmath={"reassoc", "contract", "nsz"})
+def _add_block(
+    term: int,
+    x: Array,
+    y: Array,
+    x_offsets: Array,
+    y_offsets: Array,
+    weights: Array | None,
+    i: int,
+    j: int,
+    first: int,
+    out: Array,
+) -> None:
+    """Two rows of x against four of y, with the eight sums in registers."""
+    a, b = _row(x, x_offsets, i, first), _row(x, x_offsets, i + 1, first)
+    p, q = _row(y, y_offsets, j, first), _row(y, y_offsets, j + 1, first)
+    r, s = _row(y, y_offsets, j + 2, first), _row(y, y_offsets, j + 3, first)
+    length = min(_BINS_AT_ONCE, x.shape[1] - first)
+    steps = uint64(length // 2 if term >= _CHI2 else length)
+    ap = aq = ar = as_ = bp = bq = br = bs = x.dtype.type(0)
+    for k in range(steps):
+        at = uint64(first), k, k + steps
+        ap, bp = ap + _term(term, a, p, weights, at), bp + _term(term, b, p, weights, at)
+        aq, bq = aq + _term(term, a, q, weights, at), bq + _term(term, b, q, weights, at)
+        ar, br = ar + _term(term, a, r, weights, at), br + _term(term, b, r, weights, at)
+        as_, bs = as_ + _term(term, a, s, weights, at), bs + _term(term, b, s, weights, at)
+    totals = (ap, aq, ar, as_), (bp, bq, br, bs)
+    for row in range(min(2, len(x) - i)):
+        for column in range(min(4, len(y) - j)):
+            total = totals[row][column]
+            if term >= _CHI2 and length % 2:  # the bin without a twin
+                top, bottom = _fraction(term, (a, b)[row], (p, q, r, s)[column], weights, first, length - 1)
+                total += top / bottom
+            out[uint64(i + row), uint64(j + column)] += total
+
+
+@helper(forceinline=True)
+def _row(rows: Array, offsets: Array, index: int, first: int) -> Row:
+    """Past the end, the last row stands in."""
+    row = uint64(min(index, len(rows) - 1))
+    return rows[row, first:], offsets[row]
+
+
+@helper(forceinline=True, fastmath={"contract"})
+def _term(term: int, x: Row, y: Row, weights: Array | None, at: tuple[int, int, int]) -> float:
+    """The term of one bin; for fractions, of that bin and its twin, since division is slow."""
+    first, k, twin = at
+    top, bottom = _fraction(term, x, y, weights, first, k)
+    if term < _CHI2:
+        return top
+    twin_top, twin_bottom = _fraction(term, x, y, weights, first, twin)
+    return (top * twin_bottom + twin_top * bottom) / (bottom * twin_bottom)
+
+
+@helper(forceinline=True, fastmath={"contract"})
+def _fraction(term: int, x: Row, y: Row, weights: Array | None, first: int, k: int) -> tuple[float, float]:
+    a, b = x[0][k], y[0][k]
+    if term == _MINIMUM:
+        top = a if a < b else b
+    elif term == _SQUARED or term == _CHI2:
+        top = (a - b) * (a - b)
+    else:
+        top = abs(a - b)
+    if weights is not None:
+        top *= weights[first + k]
+    if term == _CANBERRA:
+        return top, abs(a) + x[1] + abs(b)
+    return top, a + x[1] + (b + y[1] if term == _EXTENDED else b)
+
+
+@kernel
+def _is_safe(rows: Array) -> bool:
+    unsafe, values = False, rows.reshape(-1)
+    for i in range(len(values)):
+        size = abs(values[i])
+        unsafe |= (size > 0) & (size < _SAFE_RANGE[0]) | (size > _SAFE_RANGE[1])
+    return not unsafe

@@ -1,0 +1,97 @@
+"""Sums over bins of a term of two histograms, in Triton.
+
+A program holds a block of sums in registers and adds one bin's terms at a time, as a matrix product would.
+Every pair of rows is summed in the same order, so equal rows give equal sums.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+_BINS = 32
+
+
+def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor:
+    """(N, D) and (M, D) to (N, M)."""
+    sums = x.new_empty(len(x), len(y))
+    means = (x.mean(1), y.mean(1)) if term == "extended_canberra" else (None, None)
+    x_rows = min(triton.next_power_of_2(len(x)), 8 if "canberra" in term else 16)  # more would spill
+    y_rows = 512 if len(y) >= 2048 else 128  # four rows or one for each thread
+    grid = (triton.cdiv(len(x), x_rows) * triton.cdiv(len(y), y_rows),)
+    with torch.cuda.device_of(x):
+        _pair_sums[grid](
+            _by_bin(x, x_rows), _by_bin(y, y_rows), *means, weights, sums, len(x), len(y),
+            WIDTH=x.shape[1], TERM=term, X_ROWS=x_rows, Y_ROWS=y_rows, BINS=_BINS,
+        )  # fmt: skip
+    return sums
+
+
+def _by_bin(rows: Tensor, block: int) -> Tensor:
+    """(blocks, bins, block), padded with zeros, so that one bin of a block of rows is one coalesced load."""
+    padded = torch.nn.functional.pad(rows, (0, -rows.shape[1] % _BINS, 0, -len(rows) % block))
+    return padded.unflatten(0, (-1, block)).transpose(1, 2).contiguous()
+
+
+@triton.jit
+def _pair_sums(
+    x: tl.tensor,
+    y: tl.tensor,
+    x_means: tl.tensor,
+    y_means: tl.tensor,
+    weights: tl.tensor,
+    out: tl.tensor,
+    x_count: tl.tensor,
+    y_count: tl.tensor,
+    WIDTH: tl.constexpr,
+    TERM: tl.constexpr,
+    X_ROWS: tl.constexpr,
+    Y_ROWS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
+    STEPS: tl.constexpr = (WIDTH + BINS - 1) // BINS
+    program, x_blocks = tl.program_id(0).to(tl.int64), tl.cdiv(x_count, X_ROWS)
+    x_block, y_block = program % x_blocks, program // x_blocks
+    down, across = tl.arange(0, X_ROWS)[:, None], tl.arange(0, Y_ROWS)[None, :]
+    rows, columns = x_block * X_ROWS + down, y_block * Y_ROWS + across
+    sums = tl.zeros([X_ROWS, Y_ROWS], out.dtype.element_ty)
+    x += x_block * (STEPS * BINS * X_ROWS) + down
+    y += y_block * (STEPS * BINS * Y_ROWS) + across
+    offsets = sums
+    if x_means is not None:
+        offsets = tl.load(x_means + rows, rows < x_count, 0) + tl.load(
+            y_means + columns, columns < y_count, 0
+        )
+    for step in range(STEPS):
+        partial = tl.zeros(sums.shape, sums.dtype)  # short partial sums round less than one long one
+        for k in tl.range(BINS, loop_unroll_factor=2):
+            term = _term(tl.load(x + k * X_ROWS), tl.load(y + k * Y_ROWS), offsets, TERM)
+            if weights is not None:
+                term *= tl.load(weights + step * BINS + k, step * BINS + k < WIDTH, 0)
+            partial += term
+        sums += partial
+        x, y = x + BINS * X_ROWS, y + BINS * Y_ROWS
+    tl.store(out + rows * y_count + columns, sums, mask=(rows < x_count) & (columns < y_count))
+
+
+@triton.jit
+def _term(x: tl.tensor, y: tl.tensor, offsets: tl.tensor, TERM: tl.constexpr) -> tl.tensor:
+    if TERM == "minimum":
+        term = tl.minimum(x, y)
+    elif TERM == "absolute":
+        term = tl.abs(x - y)
+    elif TERM == "squared":
+        term = (x - y) * (x - y)
+    elif TERM == "chi2":
+        term = _ratio(x - y, x + y) * (x - y)
+    elif TERM == "canberra":
+        term = _ratio(tl.abs(x - y), tl.abs(x) + tl.abs(y))
+    else:
+        tl.static_assert(TERM == "extended_canberra")
+        term = _ratio(tl.abs(x - y), x + y + offsets)
+    return term
+
+
+@triton.jit
+def _ratio(top: tl.tensor, bottom: tl.tensor) -> tl.tensor:
+    return top / tl.where(bottom > 0, bottom, 1)

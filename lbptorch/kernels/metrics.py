@@ -1,0 +1,37 @@
+"""The metrics. Each is a sum over bins of one term, which every back end implements, and a last step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Metric(NamedTuple):
+    term: str
+    finish: Callable[..., Tensor] = lambda sums: sums
+    takes_negatives: bool = False
+    needs_totals: bool = False  # whether the last step also takes the total of each row
+
+
+def _unshared(sums: Tensor, x_totals: Tensor, y_totals: Tensor) -> Tensor:
+    larger = torch.maximum(x_totals, y_totals)
+    return (larger - sums).clamp(min=0) / larger.where(larger > 0, 1)
+
+
+def _root(sums: Tensor) -> Tensor:
+    return sums.where(sums > 0, 1).sqrt().where(sums > 0, 0) if sums.requires_grad else sums.sqrt()
+
+
+METRICS = {
+    "intersection": Metric("minimum", _unshared, needs_totals=True),
+    "l1": Metric("absolute", takes_negatives=True),
+    "l2": Metric("squared", _root, takes_negatives=True),
+    "chi2": Metric("chi2"),
+    "canberra": Metric("canberra", takes_negatives=True),
+    "extended_canberra": Metric("extended_canberra"),
+}
+
+# Not a distance: the plain sum of minima that histogram_intersection returns.
+SIMILARITY = "sum_of_minima"
+MEASURES = {**METRICS, SIMILARITY: Metric("minimum")}

@@ -1,0 +1,102 @@
+"""The soft histogram op and its gradient.
+
+Back ends count keys: all codes of up to 8 points, or the run keys of longer ones. Keys become bins here.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lbptorch.kernels.constants import key_bins
+from lbptorch.kernels.dispatch import kernels
+from lbptorch.kernels.ops import define_pattern_op, histogram_shape
+from lbptorch.kernels.reference import soft as reference
+from lbptorch.kernels.reference.lbp import normalized
+from lbptorch.kernels.values import check_finite
+from lbptorch.patterns.pattern import Pattern
+
+MAX_SOFT_POINTS = 32
+
+
+def soft_histograms(
+    planes: Tensor, lean: Tensor, mask: Tensor | None, normalize: bool, backend: str, pattern: Pattern
+) -> Tensor:
+    """(N, pairs, cells, bins) expected counts or shares, where a bit is ``sigmoid(neighbour - centre + lean)``."""
+    check_affordable(pattern)
+    fused = backend != "reference" and (backend != "auto" or planes.device.type in ("cpu", "cuda", "meta"))
+    if fused and not torch.onnx.is_in_onnx_export():
+        counts = _forward_op(planes, lean, mask, backend, *pattern)
+    else:
+        counts = _to_bins(reference.soft_counts(planes, lean, mask, pattern), pattern)
+    return normalized(counts) if normalize else counts
+
+
+def check_affordable(pattern: Pattern) -> None:
+    most = MAX_SOFT_POINTS if pattern.mapping in ("uniform", "riu2") else 8
+    if pattern.points > most:
+        raise ValueError(
+            f"a soft histogram with mapping={pattern.mapping!r} takes at most {most} points, got "
+            f"{pattern.points}; 'uniform' and 'riu2' take {MAX_SOFT_POINTS}"
+        )
+
+
+def _to_bins(by_key: Tensor, pattern: Pattern) -> Tensor:
+    if pattern.mapping == "none":
+        return by_key.contiguous()
+    totals = by_key.new_zeros(*by_key.shape[:-1], pattern.bins)
+    return totals.scatter_add(-1, key_bins(pattern, by_key.device).long().expand_as(by_key), by_key)
+
+
+def _empty_forward(
+    planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern
+) -> Tensor:
+    return planes.new_empty(histogram_shape(planes, pattern))
+
+
+def _forward(planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern) -> Tensor:
+    module = kernels("soft", backend, planes.device)
+    check_finite(planes, "the image")
+    if not len(planes):
+        return _empty_forward(planes, lean, mask, backend, pattern)
+    return _to_bins(module.soft_counts(planes, lean, mask, pattern), pattern).clamp_(min=0)
+
+
+def _empty_backward(
+    gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern
+) -> tuple[Tensor, Tensor]:
+    return planes.new_zeros(planes.shape), lean.new_zeros(())
+
+
+def _backward(
+    gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern
+) -> tuple[Tensor, Tensor]:
+    if not len(planes):
+        return _empty_backward(gradient, planes, lean, mask, backend, pattern)
+    by_key = gradient if pattern.mapping == "none" else gradient[..., key_bins(pattern, gradient.device)]
+    # Probabilities sum to 1, so a constant can be taken off; the kernels may then leave the last key out.
+    by_key = (by_key - by_key[..., -1:]).contiguous()
+    return kernels("soft", backend, planes.device).soft_gradients(by_key, planes, lean, mask, pattern)
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.settings = inputs[3:]
+
+
+def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    gradients = _backward_op(gradient, *ctx.saved_tensors, *ctx.settings)
+    return *gradients, *[None] * (1 + len(ctx.settings))
+
+
+def _refuse_second_order(ctx: Any, *gradients: Tensor) -> None:
+    raise RuntimeError("second derivatives of a soft histogram need backend='reference'")
+
+
+_TENSORS = "Tensor planes, Tensor lean, Tensor? mask"
+_forward_op = define_pattern_op(f"soft_counts({_TENSORS}", "Tensor", _forward, _empty_forward)
+_backward_op = define_pattern_op(
+    f"soft_counts_backward(Tensor gradient, {_TENSORS}", "(Tensor, Tensor)", _backward, _empty_backward
+)
+torch.library.register_autograd(_forward_op, _differentiate, setup_context=_remember)
+torch.library.register_autograd(_backward_op, _refuse_second_order)

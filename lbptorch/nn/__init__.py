@@ -1,0 +1,1 @@
+"""Layers, the selector, transforms and heads."""

@@ -1,0 +1,101 @@
+"""What the modules have in common: settings that can be read back, and state that ``fit`` sizes."""
+
+from inspect import Parameter, signature
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lbptorch.functional.distance import as_features
+from lbptorch.functional.labels import Labels, as_labels
+from lbptorch.kernels.values import check_finite
+
+
+class Configured(nn.Module):
+    """A module that keeps each argument of its constructor as an attribute of the same name."""
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._parameters_of_constructor()}
+
+    def extra_repr(self) -> str:
+        """The first setting, and the others that are not at their default."""
+        defaults = self._parameters_of_constructor()
+        shown = [
+            f"{name}={value!r}"
+            for place, (name, value) in enumerate(self.settings().items())
+            if name not in self._modules and (place == 0 or value != defaults[name].default)
+        ]
+        return ", ".join(shown)
+
+    def _parameters_of_constructor(self) -> dict[str, Parameter]:
+        return dict(signature(type(self)).parameters)
+
+
+class Fitted(Configured):
+    """A module whose ``fit`` puts its state into buffers. ``forward`` never changes them."""
+
+    template: Tensor  # no rows, in the shape of the features that were fitted
+
+    def __init__(self, *buffers: str) -> None:
+        super().__init__()
+        for name in ("template", *buffers):
+            self.register_buffer(name, torch.empty(0))
+
+    def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
+        """Learn from the features ``x`` and the class numbers ``y``.
+
+        ``groups`` marks rows that are not independent, such as crops of one photo. Whatever is chosen by
+        leaving images out then leaves out whole groups.
+        """
+        x = as_features(x).detach()
+        if not len(x):
+            raise ValueError(f"{type(self).__name__} cannot be fitted on no rows")
+        check_finite(x, "a feature")
+        labels = None if y is None else as_labels(y, x)
+        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+            self._fit(x, labels, None if groups is None else torch.as_tensor(groups, device=x.device))
+        self.template = x.new_empty(0, *x.shape[1:])
+        return self
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.template.ndim > 1
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        raise NotImplementedError
+
+    def _required(self, y: Tensor | None) -> Tensor:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} needs labels: call fit(x, y)")
+        return y
+
+    def _check_fitted(self) -> None:
+        if not self.is_fitted:
+            raise RuntimeError(f"this {type(self).__name__} is not fitted; call fit(x, y) first")
+
+    def _like_fitted(self, x: Tensor) -> Tensor:
+        """``x`` in the shape and dtype of the features that were fitted."""
+        self._check_fitted()
+        x, shape = as_features(x), self.template.shape[1:]
+        if x.shape[1:].numel() != shape.numel() or (x.ndim == self.template.ndim and x.shape[1:] != shape):
+            raise ValueError(
+                f"the features have the wrong width: {type(self).__name__} was fitted on the shape "
+                f"{tuple(shape)} per row, got {tuple(x.shape[1:])}"
+            )
+        if not torch.compiler.is_compiling():
+            check_finite(x, "a feature")
+        return x.reshape(x.shape[0], *shape).to(self.template.dtype)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if prefix + name in state_dict:
+                setattr(self, name, torch.empty_like(state_dict[prefix + name], device=buffer.device))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class Head(Fitted):
+    """A classifier. ``forward`` gives (N, classes) scores, where column c is class c and larger is likelier."""
+
+    def predict(self, x: Tensor) -> Tensor:
+        """The likeliest class of each row."""
+        return self(x).argmax(1)

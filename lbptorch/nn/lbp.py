@@ -1,0 +1,191 @@
+"""The LBP layers. Their arguments are those of :func:`lbp_codes` and :func:`lbp_histogram`."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lbptorch.color.spaces import HALF_LEVEL
+from lbptorch.functional.batching import Images, map_to_maps
+from lbptorch.functional.color import hard_planes
+from lbptorch.functional.lbp import batch_codes
+from lbptorch.nn.base import Configured
+from lbptorch.nn.descriptor import Descriptor, Planes, pick, side_by_side
+from lbptorch.nn.operator import CountingOperator, Operator
+from lbptorch.patterns.pairs import Pairs
+from lbptorch.patterns.pattern import Pattern
+
+
+class LBP(Operator, Configured):
+    """Code maps, (N, pairs, H', W'), of images in a colour space; ``space=None`` converts nothing.
+
+    >>> LBP("hsv", border="reflect")(torch.rand(2, 3, 8, 8)).shape
+    torch.Size([2, 3, 8, 8])
+    """
+
+    def __init__(
+        self,
+        space: str | None = "rgb",
+        pairs: Pairs = "within",
+        *,
+        points: int = 8,
+        radius: float = 1,
+        shape: str = "square",
+        mapping: str = "none",
+        border: str = "valid",
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        self._set_operator(space, pairs, points, radius, shape, mapping, border, None, backend)
+        if len(self._scales()) > 1:
+            raise ValueError("code maps of several radii differ in size; use one LBP for each radius")
+
+    def forward(self, images: Images) -> Any:
+        return map_to_maps(self._encode, images)
+
+    def _encode(self, batch: Tensor, _: object) -> Tensor:
+        planes = hard_planes(batch, self.space, self.backend)
+        return batch_codes(planes, self._patterns(planes.shape[1])[0], self.backend)
+
+
+class LBPHistogram(CountingOperator, Descriptor):
+    """LBP histograms, (N, histograms, bins), ordered by radius, then pair, then cell.
+
+    Args:
+        space: a space of :func:`convert_color`, or None to take any planes as they are.
+        radius: one, or several. ``points`` is then one number or one per radius, and narrower histograms
+            end in zeros.
+        learn_temperature: make the temperature a parameter, ``log_temperature``.
+        in_channels: with ``space=None``, lets ``names`` and ``out_features`` be known.
+        keep: the positions of the histograms to compute; see :meth:`select`.
+
+    >>> layer = LBPHistogram("yuv", "opponent")
+    >>> layer.names, layer.out_features
+    (['Y,Y', 'Y,U', 'Y,V', 'U,U', 'U,V', 'V,V'], 1536)
+    """
+
+    def __init__(
+        self,
+        space: str | None = "rgb",
+        pairs: Pairs = "all",
+        *,
+        points: int | Sequence[int] = 8,
+        radius: float | Sequence[float] = 1,
+        shape: str = "square",
+        mapping: str = "none",
+        border: str = "valid",
+        grid: int | Sequence[int] = (1, 1),
+        skip_zero: bool = False,
+        temperature: float | None = None,
+        learn_temperature: bool = False,
+        lean: float = HALF_LEVEL,
+        straight_through: bool = False,
+        normalize: bool = True,
+        in_channels: int | None = None,
+        keep: Sequence[int] | None = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(keep)
+        self._set_operator(space, pairs, points, radius, shape, mapping, border, in_channels, backend)
+        patterns = self._trial_patterns(grid)
+        self.grid = patterns[0].grid
+        self._set_counting(
+            patterns, skip_zero, temperature, learn_temperature, lean, straight_through, normalize
+        )
+        self._check_keep()
+
+    @property
+    def bins(self) -> int:
+        return max(pattern.bins for pattern in self._trial_patterns())
+
+    def all_names(self) -> list[str]:
+        components = self._components()
+        patterns = self._patterns(len(components))
+        cells = (
+            [f" cell={y},{x}" for y, x in product(*map(range, self.grid))] if self.grid != (1, 1) else [""]
+        )
+        return [
+            f"{components[centre]},{components[neighbour]}{self._scale_name(pattern)}{cell}"
+            for pattern in patterns
+            for centre, neighbour in zip(pattern.centres, pattern.neighbours, strict=True)
+            for cell in cells
+        ]
+
+    def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
+        patterns = self._patterns(self._channels_of(planes.images), self.grid, None, self.skip_zero)
+        cells, results, computed = self.grid[0] * self.grid[1], [], []
+        for scale, pattern in enumerate(patterns):
+            if wanted is not None:
+                first = scale * pattern.pair_count
+                pairs = sorted(
+                    {p // cells - first for p in wanted if 0 <= p // cells - first < pattern.pair_count}
+                )
+                computed += [(first + pair) * cells + cell for pair in pairs for cell in range(cells)]
+                pattern = pattern.with_pairs(pairs)
+            if pattern.pair_count:
+                results.append(self._count(planes, mask, pattern))
+        return pick(side_by_side(results, max([pattern.bins for pattern in patterns])), computed, wanted)
+
+    def _scale_name(self, pattern: Pattern) -> str:
+        points = f" p={pattern.points}" if isinstance(self.points, tuple) else ""
+        return f"{points} r={pattern.radius:g}" if self.radius != 1 else ""
+
+
+class LBPPool2d(CountingOperator):
+    """A histogram for each cell, as channels: (N, pairs × bins, H // cell, W // cell), to feed convolutions.
+
+    The arguments are those of :class:`LBPHistogram`. As in pooling, a remainder of rows or columns is left
+    out. With ``border="valid"`` the cells lie on the smaller code map.
+
+    >>> LBPPool2d(8, mapping="riu2")(torch.rand(2, 3, 32, 40)).shape
+    torch.Size([2, 30, 4, 5])
+    """
+
+    def __init__(
+        self,
+        cell_size: int | Sequence[int],
+        space: str | None = "rgb",
+        pairs: Pairs = "within",
+        *,
+        points: int | Sequence[int] = 8,
+        radius: float | Sequence[float] = 1,
+        shape: str = "square",
+        mapping: str = "none",
+        border: str = "replicate",
+        skip_zero: bool = False,
+        temperature: float | None = None,
+        learn_temperature: bool = False,
+        lean: float = HALF_LEVEL,
+        straight_through: bool = False,
+        normalize: bool = True,
+        in_channels: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        self._set_operator(space, pairs, points, radius, shape, mapping, border, in_channels, backend)
+        patterns = self._trial_patterns(cell_size=cell_size)
+        if border == "valid" and len({pattern.margin for pattern in patterns}) > 1:
+            raise ValueError(
+                "with border='valid' the cells of several radii do not line up; choose another border"
+            )
+        self.cell_size = patterns[0].cell_size
+        self._set_counting(
+            patterns, skip_zero, temperature, learn_temperature, lean, straight_through, normalize
+        )
+
+    @property
+    def out_channels(self) -> int:
+        return sum(pattern.pair_count * pattern.bins for pattern in self._patterns(len(self._components())))
+
+    def forward(self, images: Images, mask: Images | None = None) -> Any:
+        return map_to_maps(self._pool, images, mask)
+
+    def _pool(self, batch: Tensor, mask: Tensor | None) -> Tensor:
+        planes, maps = Planes(batch), []
+        for pattern in self._patterns(self._channels_of(batch), 1, self.cell_size, self.skip_zero):
+            cells = pattern.cells(*batch.shape[2:])
+            histograms = self._count(planes, mask, pattern).unflatten(1, (pattern.pair_count, *cells))
+            maps.append(histograms.permute(0, 1, 4, 2, 3).flatten(1, 2))
+        return self._in_own_dtype(maps[0] if len(maps) == 1 else torch.cat(maps, dim=1))

@@ -1,0 +1,162 @@
+"""Everything that a kernel needs to know besides the pixels."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lbptorch.patterns.layout import BORDERS, cell_edges
+from lbptorch.patterns.mapping import MAX_POINTS, bin_count, bin_table, keyed_by_run
+from lbptorch.patterns.neighbourhood import SHAPES, Sample, ring_order, samples
+from lbptorch.patterns.options import check_choice, check_count, check_positive
+from lbptorch.patterns.pairs import Pairs, channel_pairs
+
+MAX_BINS = 2**20
+
+
+class Pattern(NamedTuple):
+    """One operator and the cells that it is counted in. Build it with :func:`make_pattern`.
+
+    The fields are plain values, so that a pattern passes through ``torch.library`` unpacked.
+    """
+
+    centres: tuple[int, ...]
+    neighbours: tuple[int, ...]
+    shape: str
+    points: int
+    radius: float
+    mapping: str
+    border: str
+    grid: tuple[int, ...]
+    cell_size: tuple[int, ...]
+    skip_zero: bool
+
+    @property
+    def pair_count(self) -> int:
+        return len(self.centres)
+
+    @property
+    def margin(self) -> int:
+        """How far the neighbourhood reaches."""
+        return math.ceil(self.radius)
+
+    @property
+    def padding(self) -> int:
+        return 0 if self.border == "valid" else self.margin
+
+    @property
+    def samples(self) -> tuple[Sample, ...]:
+        return samples(self.shape, self.points, self.radius)
+
+    @property
+    def interpolates(self) -> bool:
+        return not all(sample.on_pixel for sample in self.samples)
+
+    @property
+    def bins(self) -> int:
+        return bin_count(self.mapping, self.points)
+
+    @property
+    def keyed_by_run(self) -> bool:
+        return keyed_by_run(self.mapping, self.points)
+
+    @property
+    def table(self) -> NDArray[np.int32]:
+        """The bin of each key. It is empty where long codes are their own bins."""
+        if self.mapping == "none" and self.points > 8:
+            return np.empty(0, np.int32)
+        return bin_table(self.mapping, ring_order(self.shape, self.points))
+
+    @property
+    def code_dtype(self) -> torch.dtype:
+        return torch.uint8 if self.bins <= 2**8 else torch.int32 if self.bins <= 2**31 else torch.int64
+
+    def with_pairs(self, positions: Sequence[int]) -> "Pattern":
+        centres, neighbours = [self.centres[p] for p in positions], [self.neighbours[p] for p in positions]
+        return Pattern(tuple(centres), tuple(neighbours), *self[2:])
+
+    def map_size(self, height: int, width: int) -> tuple[int, int]:
+        """The size of the code map of an image."""
+        lost = 2 * (self.margin - self.padding)
+        return height - lost, width - lost
+
+    def cells(self, height: int, width: int) -> tuple[int, int]:
+        """The rows and columns of cells in an image."""
+        if not self.cell_size[0]:
+            return self.grid[0], self.grid[1]
+        rows, columns = self.map_size(height, width)
+        return rows // self.cell_size[0], columns // self.cell_size[1]
+
+    def edges(self, height: int, width: int) -> list[list[int]]:
+        """The row edges and the column edges of the cells, on the code map."""
+        return list(map(cell_edges, self.map_size(height, width), self.cells(height, width), self.cell_size))
+
+    def check_countable(self) -> None:
+        if self.bins > MAX_BINS:
+            raise ValueError(
+                f"{self.points} points with mapping={self.mapping!r} need {self.bins} bins, and a histogram "
+                f"holds at most {MAX_BINS}; use mapping='uniform' or 'riu2', or fewer points"
+            )
+
+    def check_fits(self, height: int, width: int) -> None:
+        for axis, length in enumerate((height, width)):
+            smallest = 2 * (self.margin - self.padding) + max(self.grid[axis], self.cell_size[axis])
+            if self.border in ("reflect", "circular"):
+                smallest = max(smallest, self.margin + (self.border == "reflect"))
+            if length < smallest:
+                raise ValueError(
+                    f"an image of {height}×{width} is too small: radius {self.radius:g} with "
+                    f"border={self.border!r} and these cells needs {smallest} {('rows', 'columns')[axis]}"
+                )
+
+
+def make_pattern(
+    channels: int,
+    pairs: Pairs,
+    shape: str,
+    points: int,
+    radius: float,
+    mapping: str,
+    border: str,
+    grid: int | Sequence[int] = 1,
+    cell_size: int | Sequence[int] | None = None,
+    skip_zero: bool = False,
+) -> Pattern:
+    """Check the user's options and bring them into one form."""
+    check_choice("shape", shape, SHAPES)
+    check_choice("mapping", mapping, MAX_POINTS)
+    check_choice("border", border, BORDERS)
+    check_count("points", points)
+    check_positive("radius", radius)
+    if shape == "square" and (points != 8 or radius != int(radius)):
+        raise ValueError(
+            f"the square has 8 points and a whole radius; use shape='circle' for points={points}, "
+            f"radius={radius}"
+        )
+    if points > MAX_POINTS[mapping]:
+        raise ValueError(f"mapping={mapping!r} takes at most {MAX_POINTS[mapping]} points, got {points}")
+    listed = channel_pairs(pairs, channels)
+    return Pattern(
+        tuple([centre for centre, _ in listed]),
+        tuple([neighbour for _, neighbour in listed]),
+        shape,
+        int(points),
+        float(radius),
+        mapping,
+        border,
+        _per_axis("grid", grid),
+        (0, 0) if cell_size is None else _per_axis("cell_size", cell_size),
+        bool(skip_zero),
+    )
+
+
+def _per_axis(name: str, value: int | Sequence[int]) -> tuple[int, int]:
+    sizes = value if isinstance(value, Sequence) else (value, value)
+    if len(sizes) != 2:
+        raise ValueError(f"{name} must be one number or (rows, columns), got {value!r}")
+    for size in sizes:
+        check_count(name, size)
+    return int(sizes[0]), int(sizes[1])

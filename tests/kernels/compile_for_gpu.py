@@ -1,0 +1,75 @@
+"""Compiles every Triton kernel for a GPU that need not be there, exactly as its launcher would call it.
+
+Usage: python compile_for_gpu.py 90. Prints one JSON line per kernel with its registers and spills.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from lbptorch.kernels.cuda import distance, lbp, lookup, soft
+from lbptorch.kernels.reference.distance import TERMS
+from lbptorch.patterns.pattern import make_pattern
+
+
+class AbsentGpu:
+    def get_current_target(self):
+        return GPUTarget("cuda", int(sys.argv[1]), 32)
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+
+def compile_instead(kernel, *args, grid, warmup, **kwargs):
+    compiled = launch(kernel, *args, grid=grid, warmup=True, **kwargs)
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        dump = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(dump, text=True)))
+    spilled = int(usage["STACK"]) + int(usage["LOCAL"])
+    print(
+        json.dumps(
+            {"case": case, "kernel": compiled.name, "registers": int(usage["REG"]), "spilled": spilled}
+        )
+    )
+
+
+def cases():
+    images, mask = torch.zeros(8, 3, 128, 128, dtype=torch.uint8), torch.ones(8, 128, 128, dtype=torch.bool)
+    nine = make_pattern(3, "all", "square", 8, 1, "none", "valid")
+    cells = make_pattern(3, "within", "square", 8, 2, "uniform", "reflect", (2, 3), None, True)
+    ring = make_pattern(3, "within", "circle", 16, 2, "riu2", "zeros")
+    for dtype in (torch.uint8, torch.uint16, torch.float32):
+        yield f"nine {dtype}", lambda dtype=dtype: lbp.counts(images.to(dtype), None, nine)
+        yield f"circle {dtype}", lambda dtype=dtype: lbp.counts(images.to(dtype), None, ring)
+    yield "cells", lambda: lbp.counts(images, mask, cells)
+    yield "many bins", lambda: lbp.counts(images, None, ring._replace(mapping="none"))
+    yield "codes", lambda: lbp.codes(images, nine)
+    yield "long codes", lambda: lbp.codes(images, ring._replace(points=32, radius=4.0, mapping="none"))
+    yield "lookup", lambda: lookup.lookup(images, torch.zeros(1, dtype=torch.int32), 3)
+    planes, lean, rows = images.float(), torch.zeros(()), torch.zeros(2048, 2304)
+    for name, pattern in {"nine": nine, "circle": ring}.items():
+        gradient = torch.ones(8, pattern.pair_count, 1, len(pattern.table))
+        yield f"soft {name}", lambda p=pattern: soft.soft_counts(planes, lean, mask, p)
+        yield f"soft {name}", lambda p=pattern, g=gradient: soft.soft_gradients(g, planes, lean, None, p)
+    for term in TERMS:
+        yield term, lambda term=term: distance.pair_sums(rows, rows, None, term)
+    yield "one weighted query", lambda: distance.pair_sums(rows[:1], rows, rows[0], "minimum")
+
+
+if __name__ == "__main__":
+    triton.runtime.driver.set_active(AbsentGpu())
+    launch, JITFunction.run = JITFunction.run, compile_instead
+    for case, run in cases():  # noqa: B007 (compile_instead reports it)
+        run()
