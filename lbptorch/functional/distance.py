@@ -90,9 +90,7 @@ def nearest(
     return Neighbours(distances, indices)
 
 
-def checked_exclusions(
-    exclude: Tensor | Sequence[int] | None, k: int, x: Tensor, gallery: int
-) -> Tensor | None:
+def checked_exclusions(exclude: Tensor | Sequence[int] | None, k: int, x: Tensor, gallery: int) -> Tensor | None:
     """Check that a gallery of this size has k hits for each query; return ``exclude`` as a tensor."""
     check_count("k", k)
     if k > gallery - (exclude is not None):
@@ -114,9 +112,7 @@ def as_features(x: Tensor) -> Tensor:
     if not isinstance(x, Tensor):
         raise TypeError(f"features must be a tensor, got {type(x).__name__}")
     if x.ndim < 2 or 0 in x.shape[1:]:
-        raise ValueError(
-            f"features must have the shape (N, histograms, bins) or (N, features), got {tuple(x.shape)}"
-        )
+        raise ValueError(f"features must have the shape (N, histograms, bins) or (N, features), got {tuple(x.shape)}")
     return x if x.dtype == torch.float64 else x.float()
 
 
@@ -131,14 +127,9 @@ def _rows(x: Tensor, y: Tensor, weights: Weights) -> tuple[Tensor, Tensor, Tenso
         raise ValueError(f"the features are on different devices: {x.device} and {y.device}")
     if weights is None:
         return flat_x, flat_y, None
-    factors, histograms = (
-        torch.as_tensor(weights, dtype=dtype, device=x.device),
-        (x if x.ndim > 2 else y).shape[1],
-    )
+    factors, histograms = (torch.as_tensor(weights, dtype=dtype, device=x.device), (x if x.ndim > 2 else y).shape[1])
     if factors.shape != (histograms,):
-        raise ValueError(
-            f"{histograms} histograms need as many weights, got the shape {tuple(factors.shape)}"
-        )
+        raise ValueError(f"{histograms} histograms need as many weights, got the shape {tuple(factors.shape)}")
     return flat_x, flat_y, factors.repeat_interleave(flat_x.shape[1] // histograms)
 
 
@@ -150,17 +141,13 @@ def _all_pairs(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backen
     if torch.onnx.is_in_onnx_export():
         return _measure(x[:, None], y, weights, metric)
     if not _needs_gradient(x, y, weights):
-        return distances_op(
-            x.detach(), y.detach(), None if weights is None else weights.detach(), metric, backend
-        )
+        return distances_op(x.detach(), y.detach(), None if weights is None else weights.detach(), metric, backend)
     _check_eagerly(x, y, weights, metric)
     if torch.compiler.is_compiling():  # the compiler fuses the terms into their sum
         return _measure(x[:, None], y, weights, metric)
     distances = x.new_empty(len(x), len(y))
     for rows, columns in tiles(x, y):  # a tile's terms are computed again for the backward pass, not kept
-        distances[rows, columns] = checkpoint(
-            _measure, x[rows, None], y[columns], weights, metric, use_reentrant=False
-        )
+        distances[rows, columns] = checkpoint(_measure, x[rows, None], y[columns], weights, metric, use_reentrant=False)
     return distances
 
 

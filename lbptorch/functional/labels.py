@@ -18,8 +18,6 @@ def as_labels(labels: Labels, rows: Tensor) -> Tensor:
         raise TypeError("labels must be class numbers, as a tensor or a list of integers") from error
     if numbers.shape != rows.shape[:1]:
         raise ValueError(f"{len(rows)} rows need as many labels, got the shape {tuple(numbers.shape)}")
-    if len(numbers) and (
-        numbers.is_floating_point() or numbers.min() < 0 or numbers.long().max() >= MAX_CLASSES
-    ):
+    if len(numbers) and (numbers.is_floating_point() or numbers.min() < 0 or numbers.long().max() >= MAX_CLASSES):
         raise ValueError(f"labels must be integers from 0 to {MAX_CLASSES - 1}")
     return numbers.long()

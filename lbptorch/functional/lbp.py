@@ -101,9 +101,7 @@ def lbp_histogram(
     check_softness(temperature, straight_through)
 
     def describe(batch: Tensor, selected: Tensor | None) -> Tensor:
-        pattern = make_pattern(
-            batch.shape[1], pairs, shape, points, radius, mapping, border, grid, None, skip_zero
-        )
+        pattern = make_pattern(batch.shape[1], pairs, shape, points, radius, mapping, border, grid, None, skip_zero)
         hard = batch if temperature is None or straight_through else None
         soft = None if temperature is None else soft_planes(comparable(batch), None)
         return batch_histograms(hard, soft, selected, pattern, backend, temperature, lean, normalize)
@@ -145,11 +143,7 @@ def batch_histograms(
         results.append(ops.histograms(comparable(hard.detach()), mask, normalize, backend, pattern))
     if soft is not None and temperature is not None:
         check_planes(soft, pattern)
-        scale = (
-            temperature.reshape(()).to(soft)
-            if isinstance(temperature, Tensor)
-            else soft.new_full((), temperature)
-        )
+        scale = temperature.reshape(()).to(soft) if isinstance(temperature, Tensor) else soft.new_full((), temperature)
         offset = (lean / scale).clamp(max=_LONGEST_LEAN)
         results.append(soft_ops.soft_histograms(soft / scale, offset, mask, normalize, backend, pattern))
     by_cell = results[0] if len(results) == 1 else results[0] + (results[1] - results[1].detach())

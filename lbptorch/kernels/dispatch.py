@@ -40,9 +40,7 @@ def choose_backend(backend: str, device: torch.device) -> str:
     check_choice("backend", backend, BACKENDS)
     has_triton = find_spec("triton") is not None
     if backend == "auto":
-        backend = {"cpu": "numba", "cuda": "triton" if has_triton else "reference"}.get(
-            device.type, "reference"
-        )
+        backend = {"cpu": "numba", "cuda": "triton" if has_triton else "reference"}.get(device.type, "reference")
     if backend == "numba" and device.type != "cpu":
         raise RuntimeError(f"backend='numba' needs CPU tensors, got {device}")
     if backend == "triton" and not has_triton:

@@ -21,9 +21,7 @@ Hits = tuple[Tensor, Tensor]
 def check_features(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> None:
     for rows in (x,) if x is y else (x, y):
         if check_finite(rows, "a feature")[0] < 0 and not MEASURES[metric].takes_negatives:
-            raise ValueError(
-                "this metric compares histograms, and a feature is negative; use metric='l1' or 'l2'"
-            )
+            raise ValueError("this metric compares histograms, and a feature is negative; use metric='l1' or 'l2'")
     if weights is not None and check_finite(weights, "a weight")[0] < 0:
         raise ValueError("weights must not be negative")
 
@@ -55,9 +53,7 @@ def _distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backen
     for top in range(0, len(x), rows):
         for left in range(0, len(y), columns):
             tile = x[top : top + rows].contiguous(), y[left : left + columns].contiguous()
-            distances[top : top + rows, left : left + columns] = _tile_distances(
-                *tile, weights, metric, backend
-            )
+            distances[top : top + rows, left : left + columns] = _tile_distances(*tile, weights, metric, backend)
     return distances
 
 
@@ -99,9 +95,7 @@ def _least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Tensor], Ten
     return values, indices
 
 
-def _screened_least(
-    x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Tensor], Tensor], backend: str
-) -> Hits:
+def _screened_least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Tensor], Tensor], backend: str) -> Hits:
     """For L2: a matrix product, which is faster but inexact, names candidates, which are then measured."""
     is_precise = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
     if len(x) < 16 or len(y) < 32 * (k + _SPARE_CANDIDATES) or not is_precise or not y.is_contiguous():
@@ -136,9 +130,7 @@ def _without(hits: Hits, exclude: Tensor) -> Hits:
 
 
 distances_op = define_op(
-    "distances(Tensor x, Tensor y, Tensor? weights, str metric, str backend) -> Tensor",
-    _distances,
-    _empty_distances,
+    "distances(Tensor x, Tensor y, Tensor? weights, str metric, str backend) -> Tensor", _distances, _empty_distances
 )
 nearest_op = define_op(
     "nearest(Tensor x, Tensor y, Tensor? weights, Tensor? exclude, int k, str metric, str backend) -> (Tensor, Tensor)",

@@ -12,7 +12,7 @@ from lbptorch.kernels.constants import key_bins
 from lbptorch.kernels.dispatch import kernels
 from lbptorch.kernels.ops import define_pattern_op, histogram_shape
 from lbptorch.kernels.reference import soft as reference
-from lbptorch.kernels.reference.lbp import normalized
+from lbptorch.kernels.reference.lbp import normalized, to_bins
 from lbptorch.kernels.values import check_finite
 from lbptorch.patterns.pattern import Pattern
 
@@ -28,7 +28,7 @@ def soft_histograms(
     if fused and not torch.onnx.is_in_onnx_export():
         counts = _forward_op(planes, lean, mask, backend, *pattern)
     else:
-        counts = _to_bins(reference.soft_counts(planes, lean, mask, pattern), pattern)
+        counts = to_bins(reference.soft_counts(planes, lean, mask, pattern), pattern)
     return normalized(counts) if normalize else counts
 
 
@@ -41,16 +41,7 @@ def check_affordable(pattern: Pattern) -> None:
         )
 
 
-def _to_bins(by_key: Tensor, pattern: Pattern) -> Tensor:
-    if pattern.mapping == "none":
-        return by_key.contiguous()
-    totals = by_key.new_zeros(*by_key.shape[:-1], pattern.bins)
-    return totals.scatter_add(-1, key_bins(pattern, by_key.device).long().expand_as(by_key), by_key)
-
-
-def _empty_forward(
-    planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern
-) -> Tensor:
+def _empty_forward(planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern) -> Tensor:
     return planes.new_empty(histogram_shape(planes, pattern))
 
 
@@ -59,7 +50,7 @@ def _forward(planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pa
     check_finite(planes, "the image")
     if not len(planes):
         return _empty_forward(planes, lean, mask, backend, pattern)
-    return _to_bins(module.soft_counts(planes, lean, mask, pattern), pattern).clamp_(min=0)
+    return to_bins(module.soft_counts(planes, lean, mask, pattern), pattern).clamp_(min=0)
 
 
 def _empty_backward(

@@ -69,13 +69,13 @@ class Fitted(Configured):
             raise ValueError(f"{type(self).__name__} needs labels: call fit(x, y)")
         return y
 
-    def _check_fitted(self) -> None:
+    def check_fitted(self) -> None:
         if not self.is_fitted:
             raise RuntimeError(f"this {type(self).__name__} is not fitted; call fit(x, y) first")
 
     def _like_fitted(self, x: Tensor) -> Tensor:
         """``x`` in the shape and dtype of the features that were fitted."""
-        self._check_fitted()
+        self.check_fitted()
         x, shape = as_features(x), self.template.shape[1:]
         if x.shape[1:].numel() != shape.numel() or (x.ndim == self.template.ndim and x.shape[1:] != shape):
             raise ValueError(

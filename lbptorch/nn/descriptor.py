@@ -57,9 +57,7 @@ class Descriptor(HistogramLayer):
 
         ``mask`` is (H, W), (N, H, W) or a list, and selects the pixels that are counted.
         """
-        histograms = map_to_rows(
-            lambda batch, chosen: self.describe(Planes(batch), chosen, self.keep), images, mask
-        )
+        histograms = map_to_rows(lambda batch, chosen: self.describe(Planes(batch), chosen, self.keep), images, mask)
         return self._in_own_dtype(histograms)
 
     def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
@@ -97,12 +95,8 @@ class Descriptor(HistogramLayer):
         return narrowed
 
     def _check_keep(self) -> None:
-        if self.keep is not None and not (
-            self.keep and 0 <= min(self.keep) <= max(self.keep) < len(self.all_names())
-        ):
-            raise ValueError(
-                f"keep must list positions from 0 to {len(self.all_names()) - 1}, got {self.keep}"
-            )
+        if self.keep is not None and not (self.keep and 0 <= min(self.keep) <= max(self.keep) < len(self.all_names())):
+            raise ValueError(f"keep must list positions from 0 to {len(self.all_names()) - 1}, got {self.keep}")
 
 
 class Join(Descriptor):
@@ -127,11 +121,7 @@ class Join(Descriptor):
         return self._bins
 
     def all_names(self) -> list[str]:
-        return [
-            f"{getattr(part, 'space', None) or ''} {name}".strip()
-            for part in self.parts
-            for name in part.names
-        ]
+        return [f"{getattr(part, 'space', None) or ''} {name}".strip() for part in self.parts for name in part.names]
 
     def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
         results, computed, first = [], [], 0
@@ -147,9 +137,7 @@ class Join(Descriptor):
 
 
 def side_by_side(histograms: list[Tensor], bins: int) -> Tensor:
-    padded = [
-        part if part.shape[2] == bins else F.pad(part, (0, bins - part.shape[2])) for part in histograms
-    ]
+    padded = [part if part.shape[2] == bins else F.pad(part, (0, bins - part.shape[2])) for part in histograms]
     return padded[0] if len(padded) == 1 else torch.cat(padded, dim=1)
 
 

@@ -39,8 +39,13 @@ class LBP(Operator, Configured):
     ) -> None:
         super().__init__()
         self._set_operator(space, pairs, points, radius, shape, mapping, border, None, backend)
-        if len(self._scales()) > 1:
-            raise ValueError("code maps of several radii differ in size; use one LBP for each radius")
+        if len(self.variants()) > 1:
+            raise ValueError("an LBP layer has one radius and one mapping; use one layer for each")
+
+    @property
+    def names(self) -> list[str]:
+        """The pair of each code map, such as ``"R,G"``."""
+        return self._pair_names(self._patterns(len(self._components()))[0])
 
     def forward(self, images: Images) -> Any:
         return map_to_maps(self._encode, images)
@@ -51,12 +56,13 @@ class LBP(Operator, Configured):
 
 
 class LBPHistogram(CountingOperator, Descriptor):
-    """LBP histograms, (N, histograms, bins), ordered by radius, then pair, then cell.
+    """LBP histograms, (N, histograms, bins), ordered by radius, then mapping, then pair, then cell.
 
     Args:
         space: a space of :func:`convert_color`, or None to take any planes as they are.
         radius: one, or several. ``points`` is then one number or one per radius, and narrower histograms
             end in zeros.
+        mapping: one, or several, which share a pass over the pixels.
         learn_temperature: make the temperature a parameter, ``log_temperature``.
         in_channels: with ``space=None``, lets ``names`` and ``out_features`` be known.
         keep: the positions of the histograms to compute; see :meth:`select`.
@@ -74,7 +80,7 @@ class LBPHistogram(CountingOperator, Descriptor):
         points: int | Sequence[int] = 8,
         radius: float | Sequence[float] = 1,
         shape: str = "square",
-        mapping: str = "none",
+        mapping: str | Sequence[str] = "none",
         border: str = "valid",
         grid: int | Sequence[int] = (1, 1),
         skip_zero: bool = False,
@@ -91,9 +97,7 @@ class LBPHistogram(CountingOperator, Descriptor):
         self._set_operator(space, pairs, points, radius, shape, mapping, border, in_channels, backend)
         patterns = self._trial_patterns(grid)
         self.grid = patterns[0].grid
-        self._set_counting(
-            patterns, skip_zero, temperature, learn_temperature, lean, straight_through, normalize
-        )
+        self._set_counting(patterns, skip_zero, temperature, learn_temperature, lean, straight_through, normalize)
         self._check_keep()
 
     @property
@@ -101,36 +105,33 @@ class LBPHistogram(CountingOperator, Descriptor):
         return max(pattern.bins for pattern in self._trial_patterns())
 
     def all_names(self) -> list[str]:
-        components = self._components()
-        patterns = self._patterns(len(components))
-        cells = (
-            [f" cell={y},{x}" for y, x in product(*map(range, self.grid))] if self.grid != (1, 1) else [""]
-        )
+        patterns = self._patterns(len(self._components()))
+        cells = [f" cell={y},{x}" for y, x in product(*map(range, self.grid))] if self.grid != (1, 1) else [""]
         return [
-            f"{components[centre]},{components[neighbour]}{self._scale_name(pattern)}{cell}"
+            f"{pair}{self._variant_name(pattern)}{cell}"
             for pattern in patterns
-            for centre, neighbour in zip(pattern.centres, pattern.neighbours, strict=True)
+            for pair in self._pair_names(pattern)
             for cell in cells
         ]
 
     def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
         patterns = self._patterns(self._channels_of(planes.images), self.grid, None, self.skip_zero)
-        cells, results, computed = self.grid[0] * self.grid[1], [], []
-        for scale, pattern in enumerate(patterns):
+        cells, needed, computed = self.grid[0] * self.grid[1], [], []
+        for variant, pattern in enumerate(patterns):
             if wanted is not None:
-                first = scale * pattern.pair_count
-                pairs = sorted(
-                    {p // cells - first for p in wanted if 0 <= p // cells - first < pattern.pair_count}
-                )
+                first = variant * pattern.pair_count
+                pairs = sorted({p // cells - first for p in wanted if 0 <= p // cells - first < pattern.pair_count})
                 computed += [(first + pair) * cells + cell for pair in pairs for cell in range(cells)]
                 pattern = pattern.with_pairs(pairs)
             if pattern.pair_count:
-                results.append(self._count(planes, mask, pattern))
+                needed.append(pattern)
+        results = self._count_all(planes, mask, needed)
         return pick(side_by_side(results, max([pattern.bins for pattern in patterns])), computed, wanted)
 
-    def _scale_name(self, pattern: Pattern) -> str:
+    def _variant_name(self, pattern: Pattern) -> str:
         points = f" p={pattern.points}" if isinstance(self.points, tuple) else ""
-        return f"{points} r={pattern.radius:g}" if self.radius != 1 else ""
+        radius = f" r={pattern.radius:g}" if self.radius != 1 else ""
+        return points + radius + (f" {pattern.mapping}" if isinstance(self.mapping, tuple) else "")
 
 
 class LBPPool2d(CountingOperator):
@@ -152,7 +153,7 @@ class LBPPool2d(CountingOperator):
         points: int | Sequence[int] = 8,
         radius: float | Sequence[float] = 1,
         shape: str = "square",
-        mapping: str = "none",
+        mapping: str | Sequence[str] = "none",
         border: str = "replicate",
         skip_zero: bool = False,
         temperature: float | None = None,
@@ -167,25 +168,23 @@ class LBPPool2d(CountingOperator):
         self._set_operator(space, pairs, points, radius, shape, mapping, border, in_channels, backend)
         patterns = self._trial_patterns(cell_size=cell_size)
         if border == "valid" and len({pattern.margin for pattern in patterns}) > 1:
-            raise ValueError(
-                "with border='valid' the cells of several radii do not line up; choose another border"
-            )
+            raise ValueError("with border='valid' the cells of several radii do not line up; choose another border")
         self.cell_size = patterns[0].cell_size
-        self._set_counting(
-            patterns, skip_zero, temperature, learn_temperature, lean, straight_through, normalize
-        )
+        self._set_counting(patterns, skip_zero, temperature, learn_temperature, lean, straight_through, normalize)
 
     @property
     def out_channels(self) -> int:
         return sum(pattern.pair_count * pattern.bins for pattern in self._patterns(len(self._components())))
 
+    def widest_pattern(self) -> Pattern:
+        return max(self._trial_patterns(cell_size=self.cell_size), key=lambda pattern: pattern.margin)
+
     def forward(self, images: Images, mask: Images | None = None) -> Any:
         return map_to_maps(self._pool, images, mask)
 
     def _pool(self, batch: Tensor, mask: Tensor | None) -> Tensor:
-        planes, maps = Planes(batch), []
-        for pattern in self._patterns(self._channels_of(batch), 1, self.cell_size, self.skip_zero):
-            cells = pattern.cells(*batch.shape[2:])
-            histograms = self._count(planes, mask, pattern).unflatten(1, (pattern.pair_count, *cells))
-            maps.append(histograms.permute(0, 1, 4, 2, 3).flatten(1, 2))
+        patterns = self._patterns(self._channels_of(batch), 1, self.cell_size, self.skip_zero)
+        by_cell = (patterns[0].pair_count, *patterns[0].cells(*batch.shape[2:]))
+        counted = self._count_all(Planes(batch), mask, patterns)
+        maps = [histograms.unflatten(1, by_cell).permute(0, 1, 4, 2, 3).flatten(1, 2) for histograms in counted]
         return self._in_own_dtype(maps[0] if len(maps) == 1 else torch.cat(maps, dim=1))

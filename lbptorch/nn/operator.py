@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lbptorch.color.spaces import SPACES, space_name
 from lbptorch.functional.lbp import batch_histograms, check_softness
+from lbptorch.kernels import ops
 from lbptorch.kernels.dispatch import BACKENDS
 from lbptorch.kernels.soft_ops import check_affordable
 from lbptorch.nn.descriptor import HistogramLayer, Planes
@@ -28,7 +30,7 @@ class Operator(nn.Module):
         points: int | Sequence[int],
         radius: float | Sequence[float],
         shape: str,
-        mapping: str,
+        mapping: str | Sequence[str],
         border: str,
         in_channels: int | None,
         backend: str,
@@ -40,18 +42,19 @@ class Operator(nn.Module):
         self.pairs: Pairs = pairs if isinstance(pairs, str) else tuple(channel_pairs(pairs, _ANY_CHANNELS))
         self.points = tuple(points) if isinstance(points, Sequence) else points
         self.radius = tuple(radius) if isinstance(radius, Sequence) else radius
-        self.shape, self.mapping, self.border = shape, mapping, border
+        self.mapping = tuple(mapping) if isinstance(mapping, (list, tuple)) else mapping
+        self.shape, self.border = shape, border
         self.in_channels, self.backend = in_channels, backend
         self._trial_patterns()
 
-    def _scales(self) -> list[tuple[int, float]]:
+    def variants(self) -> list[tuple[int, float, Any]]:
+        """Points, radius and mapping."""
+        mappings = self.mapping if isinstance(self.mapping, tuple) and self.mapping else (self.mapping,)
         radii = self.radius if isinstance(self.radius, tuple) else (self.radius,)
         points = self.points if isinstance(self.points, tuple) else (self.points,) * len(radii)
         if not radii or len(points) != len(radii):
-            raise ValueError(
-                f"points must be one number, or one per radius; got {self.points} for {self.radius}"
-            )
-        return list(zip(points, radii, strict=True))
+            raise ValueError(f"points must be one number, or one per radius; got {self.points} for {self.radius}")
+        return [(points[scale], radii[scale], mapping) for scale in range(len(radii)) for mapping in mappings]
 
     def _patterns(
         self,
@@ -62,18 +65,9 @@ class Operator(nn.Module):
     ) -> list[Pattern]:
         return [
             make_pattern(
-                channels,
-                self.pairs,
-                self.shape,
-                points,
-                radius,
-                self.mapping,
-                self.border,
-                grid,
-                cell_size,
-                skip_zero,
+                channels, self.pairs, self.shape, points, radius, mapping, self.border, grid, cell_size, skip_zero
             )
-            for points, radius in self._scales()
+            for points, radius, mapping in self.variants()
         ]
 
     def _trial_patterns(
@@ -88,19 +82,21 @@ class Operator(nn.Module):
         if self.space is not None:
             return len(SPACES[self.space].ranges)
         if self.in_channels is not None and images.shape[1] != self.in_channels:
-            raise ValueError(
-                f"expected in_channels={self.in_channels}, got planes of shape {tuple(images.shape[1:])}"
-            )
+            raise ValueError(f"expected in_channels={self.in_channels}, got planes of shape {tuple(images.shape[1:])}")
         return images.shape[1]
+
+    def _pair_names(self, pattern: Pattern) -> list[str]:
+        names = self._components()
+        return [f"{names[c]},{names[k]}" for c, k in zip(pattern.centres, pattern.neighbours, strict=True)]
 
     def _components(self) -> list[str]:
         if self.space is not None:
             return list(SPACES[self.space].ranges)
-        if self.in_channels is None and isinstance(self.pairs, str):
-            raise ValueError(
-                "with space=None, give in_channels to know the histograms before the first image"
-            )
-        return [str(plane) for plane in range(self.in_channels or max(max(pair) for pair in self.pairs) + 1)]  # type: ignore[operator]
+        if self.in_channels is not None:
+            return [str(plane) for plane in range(self.in_channels)]
+        if isinstance(self.pairs, str):
+            raise ValueError("with space=None, give in_channels to know the histograms before the first image")
+        return [str(plane) for plane in range(max(max(pair) for pair in self.pairs) + 1)]
 
 
 class CountingOperator(Operator, HistogramLayer):
@@ -139,10 +135,22 @@ class CountingOperator(Operator, HistogramLayer):
             return self.temperature
         return self.log_temperature.to(torch.promote_types(self.log_temperature.dtype, torch.float32)).exp()
 
+    def _count_all(self, planes: Planes, mask: Tensor | None, patterns: list[Pattern]) -> list[Tensor]:
+        """The histograms of each pattern. Those that differ only in their mapping share one pass."""
+        results, unmapped = [], [pattern.unmapped() for pattern in patterns]
+        counted: tuple[Pattern, Tensor] | None = None
+        for pattern, plain in zip(patterns, unmapped, strict=True):
+            if self.temperature is not None or pattern.points > 8 or unmapped.count(plain) == 1:
+                results.append(self._count(planes, mask, pattern))
+                continue
+            if counted is None or counted[0] != plain:
+                hard = planes.hard(self.space, self.backend)
+                counted = plain, batch_histograms(hard, None, mask, plain, self.backend, None, 0, normalize=False)
+            results.append(ops.mapped(counted[1], self.normalize, self.backend, pattern))
+        return results
+
     def _count(self, planes: Planes, mask: Tensor | None, pattern: Pattern) -> Tensor:
         temperature = self.current_temperature()
         hard = planes.hard(self.space, self.backend) if temperature is None or self.straight_through else None
         soft = None if temperature is None else planes.soft(self.space)
-        return batch_histograms(
-            hard, soft, mask, pattern, self.backend, temperature, self.lean, self.normalize
-        )
+        return batch_histograms(hard, soft, mask, pattern, self.backend, temperature, self.lean, self.normalize)

@@ -78,6 +78,9 @@ class Pattern(NamedTuple):
         centres, neighbours = [self.centres[p] for p in positions], [self.neighbours[p] for p in positions]
         return Pattern(tuple(centres), tuple(neighbours), *self[2:])
 
+    def unmapped(self) -> "Pattern":
+        return Pattern(*self[:5], "none", *self[6:])
+
     def map_size(self, height: int, width: int) -> tuple[int, int]:
         """The size of the code map of an image."""
         lost = 2 * (self.margin - self.padding)
@@ -133,8 +136,7 @@ def make_pattern(
     check_positive("radius", radius)
     if shape == "square" and (points != 8 or radius != int(radius)):
         raise ValueError(
-            f"the square has 8 points and a whole radius; use shape='circle' for points={points}, "
-            f"radius={radius}"
+            f"the square has 8 points and a whole radius; use shape='circle' for points={points}, radius={radius}"
         )
     if points > MAX_POINTS[mapping]:
         raise ValueError(f"mapping={mapping!r} takes at most {MAX_POINTS[mapping]} points, got {points}")

@@ -38,11 +38,7 @@ def compile_instead(kernel, *args, grid, warmup, **kwargs):
         dump = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
         usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(dump, text=True)))
     spilled = int(usage["STACK"]) + int(usage["LOCAL"])
-    print(
-        json.dumps(
-            {"case": case, "kernel": compiled.name, "registers": int(usage["REG"]), "spilled": spilled}
-        )
-    )
+    print(json.dumps({"case": case, "kernel": compiled.name, "registers": int(usage["REG"]), "spilled": spilled}))
 
 
 def cases():

@@ -76,14 +76,7 @@ def _sum_listed(x: Array, y: Array, listed: Array, out: Array, start: int, stop:
 def _kernel(term: int) -> Any:
     @kernel
     def sum_panels(
-        x: Array,
-        y: Array,
-        x_offsets: Array,
-        y_offsets: Array,
-        weights: Array | None,
-        start: int,
-        stop: int,
-        out: Array,
+        x: Array, y: Array, x_offsets: Array, y_offsets: Array, weights: Array | None, start: int, stop: int, out: Array
     ) -> None:
         x_panels = -(-len(x) // _ROWS_AT_ONCE)
         for panel in range(start, stop):

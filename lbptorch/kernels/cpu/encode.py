@@ -16,9 +16,7 @@ COUNTERS = _COPIES * _SPACING
 
 
 @helper
-def place_neighbours(
-    scratch: Array, wide: Array, tiling: Tiling, slot: int, length: int, places: Array
-) -> None:
+def place_neighbours(scratch: Array, wide: Array, tiling: Tiling, slot: int, length: int, places: Array) -> None:
     """Note where each neighbour's values begin in ``scratch``, interpolating those between pixels.
 
     ``wide`` takes a copy of the plane in the type that the weighted sums need, so that it is widened once.

@@ -86,9 +86,7 @@ class _Job:
 
     def arguments(self, start: int, stop: int) -> tuple[Any, ...]:
         scratch = np.zeros(self.tiling.scratch_planes * self.tiling.area, self.dtype)
-        wide = np.empty(
-            self.interpolates * self.tiling.area, np.uint32 if self.dtype == np.uint8 else np.float64
-        )
+        wide = np.empty(self.interpolates * self.tiling.area, np.uint32 if self.dtype == np.uint8 else np.float64)
         return self.pixels, self.strides, self.as_levels, self.tiling, scratch, wide, start, stop
 
 
@@ -195,9 +193,7 @@ def _load(
 
 
 @helper
-def _begin_pair(
-    scratch: Array, wide: Array, tiling: Tiling, order: int, length: int, places: Array
-) -> tuple[int, int]:
+def _begin_pair(scratch: Array, wide: Array, tiling: Tiling, order: int, length: int, places: Array) -> tuple[int, int]:
     pair, centre, neighbour = tiling.pairs[order]
     if order == 0 or neighbour != tiling.pairs[order - 1, 2]:
         place_neighbours(scratch, wide, tiling, neighbour, length, places)
@@ -206,14 +202,7 @@ def _begin_pair(
 
 @helper
 def _long_bins(
-    scratch: Array,
-    tiling: Tiling,
-    centre: int,
-    places: Array,
-    length: int,
-    keep: Array,
-    byte: Array,
-    out: Array,
+    scratch: Array, tiling: Tiling, centre: int, places: Array, length: int, keep: Array, byte: Array, out: Array
 ) -> None:
     long_codes(scratch, centre, places, len(tiling.taps), length, keep, byte, out)
     if tiling.keyed_by_run:

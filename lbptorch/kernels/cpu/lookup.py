@@ -23,22 +23,13 @@ def lookup(images: Tensor, table: Tensor, components: int, missing: Tensor) -> t
     arguments = *flat_view(images.flatten(2)), table.numpy().view(np.uint32), missing.numpy(), planes.numpy()
     runs, complete = -(-height * width // _RUN), []
     grain = _PIXELS_WORTH_A_THREAD // min(_RUN, height * width)
-    run_in_slices(
-        lambda start, stop: complete.append(_look_up(*arguments, runs, start, stop)), count * runs, grain
-    )
+    run_in_slices(lambda start, stop: complete.append(_look_up(*arguments, runs, start, stop)), count * runs, grain)
     return planes.unflatten(2, (height, width)), all(complete)
 
 
 @kernel
 def _look_up(
-    pixels: Array,
-    strides: Strides,
-    table: Array,
-    missing: Array,
-    out: Array,
-    runs: int,
-    start: int,
-    stop: int,
+    pixels: Array, strides: Strides, table: Array, missing: Array, out: Array, runs: int, start: int, stop: int
 ) -> bool:
     rgb, keys, entries = np.empty(3 * _RUN, np.uint8), np.empty(_RUN, np.uint32), np.empty(_RUN, np.uint32)
     complete = True

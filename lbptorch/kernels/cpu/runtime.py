@@ -37,9 +37,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """A part of a kernel. It cannot allocate, and so spends no time on counting references."""
-    jit = numba.njit(
-        error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
-    )
+    jit = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
     return jit if function is None else jit(function)
 
 

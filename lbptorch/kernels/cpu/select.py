@@ -15,9 +15,7 @@ def least(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return reference.least(values, k)
     rows = values.contiguous().numpy()
     best, columns = np.empty((len(rows), k), rows.dtype), np.empty((len(rows), k), np.int64)
-    run_in_slices(
-        lambda start, stop: _insert(rows, start, stop, best, columns), len(rows), 2**18 // rows.shape[1]
-    )
+    run_in_slices(lambda start, stop: _insert(rows, start, stop, best, columns), len(rows), 2**18 // rows.shape[1])
     return torch.from_numpy(best), torch.from_numpy(columns)
 
 

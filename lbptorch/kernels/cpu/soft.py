@@ -164,14 +164,7 @@ def _bits(
 ) -> int:
     size, points = uint64(min(_BLOCK, length - at)), len(tiling.taps)
     block.soft_bits(
-        scratch,
-        tiling,
-        centre_place(tiling, centre) + at,
-        neighbour * tiling.area + at,
-        lean,
-        size,
-        one,
-        zero,
+        scratch, tiling, centre_place(tiling, centre) + at, neighbour * tiling.area + at, lean, size, one, zero
     )
     for point in range(points if tiling.keyed_by_run else 0):
         for i in range(size):
@@ -189,9 +182,7 @@ def _add_codes(one: Array, zero: Array, keep: Array, size: int, work: Array, sum
 
 
 @helper
-def _code_slopes(
-    halves: Array, one: Array, zero: Array, keep: Array, size: int, work: Array, out: Array
-) -> None:
+def _code_slopes(halves: Array, one: Array, zero: Array, keep: Array, size: int, work: Array, out: Array) -> None:
     low, high = _halves(one, zero, size, work)
     block.half_slopes(halves[0], low, high, one, keep, size, work[32:], out)
     block.half_slopes(halves[1], high, low, one[4:], keep, size, work[32:], out[4:])

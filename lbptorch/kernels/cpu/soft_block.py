@@ -143,9 +143,7 @@ def row_sum(row: Array, size: int) -> float:
 
 
 @vectorised
-def run_slopes(
-    gradient: Array, one: Array, zero: Array, keep: Array, size: int, work: Array, out: Array
-) -> None:
+def run_slopes(gradient: Array, one: Array, zero: Array, keep: Array, size: int, work: Array, out: Array) -> None:
     """The gradients of all logits, from those of the run keys."""
     points = len(one) // 2
     chances, run, total = work[: points + 1], work[points + 1], work[points + 2]

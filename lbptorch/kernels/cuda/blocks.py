@@ -21,9 +21,7 @@ class Launch:
     """The padded planes, the grid, and the arguments that every LBP kernel begins with."""
 
     def __init__(self, planes: Tensor, mask: Tensor | None, pattern: Pattern, block_pixels: int) -> None:
-        signed = (
-            planes.view(torch.int16) if planes.dtype == torch.uint16 else planes
-        )  # torch cannot pad uint16
+        signed = planes.view(torch.int16) if planes.dtype == torch.uint16 else planes  # torch cannot pad uint16
         self.padded = pad(signed, pattern).contiguous().view(planes.dtype)
         size = pattern.map_size(*planes.shape[2:])
         edges = pattern.edges(*planes.shape[2:])
@@ -62,27 +60,13 @@ def _pairs(pattern: Pattern) -> NDArray[np.int64]:
 
 def _samples(pattern: Pattern) -> tuple[tl.constexpr, ...]:
     """Per neighbour: top, left, bottom, right, the last three weights, and the spare."""
-    return tuple(
-        tl.constexpr((*s.offsets[0], *s.offsets[3], *s.weights[1:], s.spare)) for s in pattern.samples
-    )
+    return tuple(tl.constexpr((*s.offsets[0], *s.offsets[3], *s.weights[1:], s.spare)) for s in pattern.samples)
 
 
 @triton.jit
 def locate(pairs: tl.tensor, sizes: tl.tuple, PAIRS: tl.constexpr, MARGIN: tl.constexpr) -> tl.tuple:
     """This program's image, histogram and band; where its two planes' code maps begin; and its rectangle."""
-    (
-        channels,
-        padded_height,
-        pitch,
-        _,
-        _,
-        cell_rows,
-        cell_columns,
-        covered_rows,
-        covered_columns,
-        bands,
-        band,
-    ) = sizes
+    (channels, padded_height, pitch, _, _, cell_rows, cell_columns, covered_rows, covered_columns, bands, band) = sizes
     program = tl.program_id(0).to(tl.int64)
     # Pairs vary fastest, so that the programs which read the same pixels run together.
     pair, rest = program % PAIRS, program // PAIRS
@@ -93,9 +77,7 @@ def locate(pairs: tl.tensor, sizes: tl.tuple, PAIRS: tl.constexpr, MARGIN: tl.co
     bottom = tl.minimum(top + band, (row + 1) * covered_rows // cell_rows)
     left, right = column * covered_columns // cell_columns, (column + 1) * covered_columns // cell_columns
     centres = ((image * channels + tl.load(pairs + 2 * pair)) * padded_height + MARGIN) * pitch + MARGIN
-    neighbours = (
-        (image * channels + tl.load(pairs + 2 * pair + 1)) * padded_height + MARGIN
-    ) * pitch + MARGIN
+    neighbours = ((image * channels + tl.load(pairs + 2 * pair + 1)) * padded_height + MARGIN) * pitch + MARGIN
     histogram = (image * PAIRS + pair) * cell_rows * cell_columns + cell
     rectangle = top.to(tl.int32), left.to(tl.int32), bottom.to(tl.int32), right.to(tl.int32)
     return image, histogram, part, centres, neighbours, rectangle
@@ -108,9 +90,7 @@ def block_count(rectangle: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr) 
 
 
 @triton.jit
-def block_pixels(
-    rectangle: tl.tuple, index: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-) -> tl.tuple:
+def block_pixels(rectangle: tl.tuple, index: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
     """The row and column of each pixel of a block, flat, and whether it lies in the rectangle.
 
     Those outside are moved onto its edge, so that loads need no mask.

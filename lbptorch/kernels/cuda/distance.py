@@ -59,9 +59,7 @@ def _pair_sums(
     y += y_block * (STEPS * BINS * Y_ROWS) + across
     offsets = sums
     if x_means is not None:
-        offsets = tl.load(x_means + rows, rows < x_count, 0) + tl.load(
-            y_means + columns, columns < y_count, 0
-        )
+        offsets = tl.load(x_means + rows, rows < x_count, 0) + tl.load(y_means + columns, columns < y_count, 0)
     for step in range(STEPS):
         partial = tl.zeros(sums.shape, sums.dtype)  # short partial sums round less than one long one
         for k in tl.range(BINS, loop_unroll_factor=2):

@@ -28,9 +28,7 @@ def codes(planes: Tensor, pattern: Pattern) -> Tensor:
 
 def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
     rows, columns = pattern.cells(*planes.shape[2:])
-    totals = planes.new_zeros(
-        (len(planes), pattern.pair_count, rows * columns, pattern.bins), dtype=torch.int32
-    )
+    totals = planes.new_zeros((len(planes), pattern.pair_count, rows * columns, pattern.bins), dtype=torch.int32)
     local_bins = max(triton.next_power_of_2(pattern.bins), 32) if pattern.bins <= _MOST_LOCAL_BINS else 0
     _run(planes, mask, pattern, totals, BINS=pattern.bins, LOCAL_BINS=local_bins)
     return totals
@@ -115,9 +113,7 @@ def _bit(centre: tl.tensor, at: tl.tensor, pitch: tl.tensor, SAMPLE: tl.constexp
     at_a, at_b, at_c, at_d = corners(at, pitch, SAMPLE)
     a = tl.load(at_a)
     if SAMPLE[0] != SAMPLE[2] or SAMPLE[1] != SAMPLE[3]:
-        WIDE: tl.constexpr = (
-            tl.int32 if a.dtype == tl.uint8 else tl.int64 if a.dtype == tl.uint16 else a.dtype
-        )
+        WIDE: tl.constexpr = tl.int32 if a.dtype == tl.uint8 else tl.int64 if a.dtype == tl.uint16 else a.dtype
         a, b, c, d = a.to(WIDE), tl.load(at_b).to(WIDE), tl.load(at_c).to(WIDE), tl.load(at_d).to(WIDE)
         brightest = tl.maximum(tl.maximum(a, b), tl.maximum(c, d))
         rise = SAMPLE[7] * (brightest - a) + SAMPLE[4] * (b - a) + SAMPLE[5] * (c - a) + SAMPLE[6] * (d - a)

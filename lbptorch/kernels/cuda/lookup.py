@@ -37,6 +37,4 @@ def _look_up(
         at += strides[1]
     entry = ~tl.load(table + key)
     for component in tl.static_range(COMPONENTS):
-        tl.store(
-            out + (image * COMPONENTS + component) * area + place, entry >> 8 * component, mask=place < area
-        )
+        tl.store(out + (image * COMPONENTS + component) * area + place, entry >> 8 * component, mask=place < area)

@@ -85,9 +85,7 @@ def _forward(
         logits = _logits(centre, planes + neighbours + y * sizes[2] + x, sizes[2], lean, SAMPLES, LANES)
         if BY_RUN:
             selected += weight
-            all_zeros += weight * tl.exp(
-                tl.sum(tl.where(lane[None, :] < POINTS, _log_sigmoid(-logits), 0), 1)
-            )
+            all_zeros += weight * tl.exp(tl.sum(tl.where(lane[None, :] < POINTS, _log_sigmoid(-logits), 0), 1))
             for start in range(POINTS):
                 runs = tl.sum(weight[:, None] * _runs_from(start, logits, POINTS, LANES), 0)
                 totals += tl.where(lane[None, :] == start, runs[:, None], 0)
@@ -154,12 +152,7 @@ def _backward(
 
 @triton.jit
 def _logits(
-    centre: tl.tensor,
-    at: tl.tensor,
-    pitch: tl.tensor,
-    lean: tl.tensor,
-    SAMPLES: tl.constexpr,
-    LANES: tl.constexpr,
+    centre: tl.tensor, at: tl.tensor, pitch: tl.tensor, lean: tl.tensor, SAMPLES: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tensor:
     """(pixels, lanes), a lane per bit. Up to 8 bits stand twice."""
     lane = tl.arange(0, LANES)[None, :] % (8 if len(SAMPLES) <= 8 else LANES)
@@ -176,19 +169,13 @@ def _difference(centre: tl.tensor, at: tl.tensor, pitch: tl.tensor, SAMPLE: tl.c
     a = tl.load(at_a)
     difference = a - centre
     if SAMPLE[0] != SAMPLE[2] or SAMPLE[1] != SAMPLE[3]:
-        rise = (
-            SAMPLE[4] * (tl.load(at_b) - a)
-            + SAMPLE[5] * (tl.load(at_c) - a)
-            + SAMPLE[6] * (tl.load(at_d) - a)
-        )
+        rise = SAMPLE[4] * (tl.load(at_b) - a) + SAMPLE[5] * (tl.load(at_c) - a) + SAMPLE[6] * (tl.load(at_d) - a)
         difference += rise * _UNIT
     return difference
 
 
 @triton.jit
-def _spread(
-    slope: tl.tensor, at: tl.tensor, pitch: tl.tensor, inside: tl.tensor, SAMPLE: tl.constexpr
-) -> None:
+def _spread(slope: tl.tensor, at: tl.tensor, pitch: tl.tensor, inside: tl.tensor, SAMPLE: tl.constexpr) -> None:
     at_a, at_b, at_c, at_d = corners(at, pitch, SAMPLE)
     _add(at_a, slope * (1 - (SAMPLE[4] + SAMPLE[5] + SAMPLE[6]) * _UNIT), inside)
     if SAMPLE[0] != SAMPLE[2] or SAMPLE[1] != SAMPLE[3]:

@@ -37,6 +37,14 @@ def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
     return totals.scatter_add(2, slots, votes).unflatten(2, (cell_count, pattern.bins))
 
 
+def to_bins(by_key: Tensor, pattern: Pattern) -> Tensor:
+    """Add up the counts of the keys that share a bin."""
+    if pattern.mapping == "none":
+        return by_key.contiguous()
+    totals = by_key.new_zeros(*by_key.shape[:-1], pattern.bins)
+    return totals.scatter_add(-1, key_bins(pattern, by_key.device).long().expand_as(by_key), by_key)
+
+
 def normalized(counts: Tensor) -> Tensor:
     """Each histogram scaled to sum 1; an empty one stays zero. Back ends may overwrite ``counts``."""
     # Soft counts also add up to the number of centres, so their total has no gradient.

@@ -28,8 +28,7 @@ def interpolated(around: Tensor, sample: Sample) -> Tensor:
     if sample.on_pixel:
         return first
     steps = [
-        weight / 2**WEIGHT_BITS * (other - first)
-        for weight, other in zip(sample.weights[1:], others, strict=True)
+        weight / 2**WEIGHT_BITS * (other - first) for weight, other in zip(sample.weights[1:], others, strict=True)
     ]
     return first + (steps[0] + steps[1] + steps[2])
 

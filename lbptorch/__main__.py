@@ -1,0 +1,5 @@
+import sys
+
+from lbptorch.cli import main
+
+sys.exit(main())

@@ -1,0 +1,22 @@
+"""The ``lbptorch`` command. Torch is imported only once the arguments are known to be good."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from lbptorch.cli.arguments import parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0, or 1 if some images could not be used, or 2 if nothing was done."""
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        if given[:1] == ["lightning"]:
+            return import_module("lbptorch.cli.lightning").run(given[1:])
+        options = parser().parse_args(given)
+        return getattr(import_module("lbptorch.cli.commands"), options.command)(options)
+    except (OSError, ValueError, RuntimeError) as error:
+        print(f"lbptorch: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""Reading images and datasets, DataModules, and the feature store."""

@@ -1,0 +1,139 @@
+"""Lightning DataModules. They decode and split; any preprocessing is a transform that you give them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+from torch import nn
+from torch.utils.data import DataLoader
+
+from lbptorch.data import benchmarks
+from lbptorch.data.collection import Collection
+from lbptorch.data.recognize import open_dataset
+from lbptorch.functional.batching import stack
+
+
+class ImageDataModule(LightningDataModule):
+    """Any dataset that :func:`open_dataset` recognises. A batch is (images, labels), plus groups if there are any.
+
+    Images of one size come as a tensor, and mixed sizes as a list.
+
+    Args:
+        test_fraction: of each class, held out with ``seed`` if the data has no split of its own.
+        val_fraction: of the training images, held out for validation. Test images never validate.
+        folds: if given, test on part ``fold`` of this many, and train on the others.
+        shuffle: the training images, as training by gradient needs.
+        train_transforms: applied to each training image, such as ``torchvision.transforms.v2`` augmentation.
+        test_transforms: applied to all other images.
+    """
+
+    layout = "auto"
+
+    def __init__(
+        self,
+        root: str | Path,
+        batch_size: int = 64,
+        num_workers: int = 0,
+        *,
+        test_fraction: float = 0.5,
+        val_fraction: float = 0.0,
+        folds: int | None = None,
+        fold: int = 0,
+        seed: int = 0,
+        shuffle: bool = False,
+        train_transforms: Sequence[nn.Module] = (),
+        test_transforms: Sequence[nn.Module] = (),
+    ) -> None:
+        super().__init__()
+        self.root, self.batch_size, self.num_workers = Path(root), batch_size, num_workers
+        self.test_fraction, self.val_fraction, self.seed = test_fraction, val_fraction, seed
+        self.folds, self.fold, self.shuffle = folds, fold, shuffle
+        self.train_transforms, self.test_transforms = train_transforms, test_transforms
+
+    @cached_property
+    def collection(self) -> Collection:
+        found = self._read()
+        if self.folds is None:
+            found = found.with_split(self.test_fraction, self.seed)
+        else:
+            found = found.with_fold(self.fold, self.folds, self.seed)
+        return found.with_held_out("val", self.val_fraction, self.seed).check_honest()
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.collection.classes)
+
+    def setup(self, stage: str) -> None:
+        if stage == "validate" and not self.collection.rows("val"):
+            raise ValueError("there are no validation images; set val_fraction, since test images never validate")
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self.collection.part("train"), self.train_transforms, self.shuffle)
+
+    def val_dataloader(self) -> Any:
+        return self._loader(self.collection.part("val"), self.test_transforms) if self.collection.rows("val") else []
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self.collection.part("test"), self.test_transforms)
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """The test images; or all images, if they have no labels."""
+        found = self._read()
+        return self._loader(self.collection.part("test") if found.classes else found, self.test_transforms)
+
+    def _read(self) -> Collection:
+        return open_dataset(self.root, self.layout)
+
+    def _loader(self, images: Collection, transforms: Sequence[nn.Module], shuffle: bool = False) -> DataLoader[Any]:
+        dataset = replace(images, transform=nn.Sequential(*transforms) if transforms else None)
+        pinned = torch.cuda.is_available()
+        return DataLoader(
+            dataset, self.batch_size, shuffle, num_workers=self.num_workers, collate_fn=collate, pin_memory=pinned
+        )
+
+
+class FolderDataModule(ImageDataModule):
+    """A folder per class, with or without ``train``, ``val`` and ``test`` folders above them."""
+
+    layout = "folders"
+
+
+class OutexDataModule(ImageDataModule):
+    """One ``problem`` of a suite in the Outex format, such as Outex_TC_00013 or VisTex's Contrib_TC_00006."""
+
+    def __init__(
+        self, root: str | Path, batch_size: int = 64, num_workers: int = 0, *, problem: str | int = "000", **kwargs: Any
+    ) -> None:
+        super().__init__(root, batch_size, num_workers, **kwargs)
+        self.problem = problem
+
+    def _read(self) -> Collection:
+        return benchmarks.read_outex(self.root, self.problem)
+
+
+class BarkTexDataModule(ImageDataModule):
+    """A ready-made BarkTex suite, or one built from the original photos with a photo's crops on one side."""
+
+    layout = "barktex"
+
+
+class WangDataModule(ImageDataModule):
+    """Wang-1K."""
+
+    layout = "wang"
+
+
+class CorelDataModule(ImageDataModule):
+    """Corel-5K or Corel-10K."""
+
+    layout = "corel"
+
+
+def collate(samples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    images, *numbers = zip(*samples, strict=True)
+    are_alike = len({(image.shape, image.dtype) for image in images}) == 1
+    return stack(images) if are_alike else list(images), *map(torch.tensor, numbers)

@@ -1,0 +1,158 @@
+"""Brings a feature store up to date with a set of images."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import filelock
+import torch
+from torch.utils.data import Dataset
+
+from lbptorch.data import shards
+from lbptorch.data.collection import Collection
+from lbptorch.data.recognize import open_dataset
+from lbptorch.data.sources import DatasetSource, FileSource, Source
+from lbptorch.data.store import MANIFEST, STORE_VERSION, is_store, read_manifest
+from lbptorch.nn.descriptor import Descriptor
+from lbptorch.nn.recipe import color_texture
+from lbptorch.nn.storage import PathLike, to_settings, write_atomically
+
+INDEX_GLOB = "index-*.safetensors"
+
+_LOCK = ".lock"
+
+
+class Extraction(NamedTuple):
+    rows: int
+    computed: int  # the other rows were there already
+    failures: list[dict[str, str]]  # the path and cause of each image that has no row
+
+
+class Team(Protocol):
+    """The processes that share an extraction: what it needs of a launched ``lightning.Fabric``."""
+
+    @property
+    def global_rank(self) -> int: ...
+
+    @property
+    def world_size(self) -> int: ...
+
+    def broadcast(self, obj: Any, src: int = 0) -> Any: ...
+
+
+class _Alone:
+    global_rank, world_size = 0, 1
+
+    def broadcast(self, obj: Any, src: int = 0) -> Any:
+        return obj
+
+
+def extract(
+    images: PathLike | Dataset[Any],
+    out: PathLike,
+    features: Descriptor | None = None,
+    *,
+    device: torch.device | str | None = None,
+    fabric: Team | None = None,
+    progress: bool = False,
+) -> Extraction:
+    """Describe a folder, a CSV list or a Dataset into the store ``out``, doing only new and changed images.
+
+    It can be stopped at any moment and run again. An image that cannot be used is reported and gets no row.
+
+    Args:
+        features: the descriptor; by default :func:`color_texture`.
+        device: by default CUDA if there is one.
+        fabric: a launched ``lightning.Fabric``, to share the work among its processes.
+    """
+    team, folder = fabric or _Alone(), Path(out)
+    features = color_texture() if features is None else features
+    if not isinstance(features, Descriptor) or features.state_dict():
+        raise TypeError("a store is described by its settings alone, so it takes a descriptor without parameters")
+    if isinstance(images, (str, os.PathLike)):
+        images = open_dataset(images)
+    source = FileSource(images) if isinstance(images, Collection) and not images.transform else DatasetSource(images)
+    if not source.items:
+        raise ValueError("there are no images to extract")
+    header = {"format": "feature store", "version": STORE_VERSION, "descriptor": to_settings(features)}
+    header |= {"histograms": features.names, "root": source.root}
+
+    with _claim(folder, header, source) if team.global_rank == 0 else nullcontext():
+        runs = list(shards.cut(source.items))
+        names, missing, outdated = team.broadcast(_survey(folder, source, runs) if team.global_rank == 0 else None)
+        own = missing[team.global_rank :: team.world_size]
+        progress = progress and team.global_rank == 0
+        written = shards.write_shards(source, [runs[n] for n in own], folder, outdated, features, device, progress)
+        own_results, results = dict(zip(own, written, strict=True)), {}
+        for rank in range(team.world_size):
+            results.update(team.broadcast(own_results, rank))
+
+        files = [results[number].file if number in results else name for number, name in enumerate(names)]
+        failures = [failure for number in sorted(results) for failure in results[number].failures]
+        if not any(files):  # more likely a disk that is not mounted than a wish for an empty store
+            raise ValueError(f"none of the images could be used; {failures[0]['path']}: {failures[0]['cause']}")
+        if team.global_rank == 0:
+            _commit(folder, header, source, [file for file in files if file], failures)
+        team.broadcast(None)  # nobody returns before the store can be opened
+    return Extraction(len(source.items) - len(failures), sum(result.computed for result in results.values()), failures)
+
+
+@contextmanager
+def _claim(folder: Path, header: dict[str, Any], source: Source) -> Iterator[None]:
+    """Hold the store's lock, and refuse to mix anything else into it."""
+    if folder.exists() and not is_store(folder) and any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise ValueError(f"{folder} holds other files; extract into a new or empty folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise RuntimeError(f"another extraction is writing to {folder}") from error
+    with lock:
+        if is_store(folder):
+            _check_same_job(folder, header, source)
+        else:
+            _write_manifest(folder, header | {"complete": False})
+        yield
+
+
+def _check_same_job(folder: Path, header: dict[str, Any], source: Source) -> None:
+    manifest = read_manifest(folder)
+    if manifest["descriptor"] != header["descriptor"]:
+        raise ValueError(f"{folder} was extracted with other settings, which its {MANIFEST} lists; use another folder")
+    has_moved = manifest["root"] != source.root and bool(manifest["root"]) and not Path(manifest["root"]).exists()
+    stored = {path for shard in manifest.get("shards", ()) for path in shard["paths"]}
+    shares_images = not stored or any(item.name in stored for item in source.items)
+    if not shares_images or (manifest["root"] != source.root and not has_moved):
+        origin = manifest["root"] or "a Dataset"
+        raise ValueError(f"{folder} holds other images, from {origin}, and they would be lost; use another folder")
+
+
+def _survey(folder: Path, source: Source, runs: list[Any]) -> tuple[list[str], list[int], list[Path]]:
+    """The name that each run's shard has if nothing has changed, the runs without one, and all other shards."""
+    names = [shards.shard_name([source.record(item) for item in run]) for run in runs]
+    missing = [number for number, name in enumerate(names) if not shards.read_records(folder / name)]
+    current = set(names)
+    outdated = [shard for shard in folder.glob(shards.SHARD_GLOB) if shard.name not in current]
+    return names, missing, sorted(outdated, key=lambda shard: shard.stat().st_mtime_ns)
+
+
+def _commit(folder: Path, header: dict[str, Any], source: Source, files: list[str], failures: list[Any]) -> None:
+    """Replace the manifest in one step, and only then remove what it no longer names."""
+    listed, labels = [], set()
+    for file in files:
+        paths, own_labels, splits, groups, *_ = zip(*shards.read_records(folder / file), strict=True)
+        listed.append({"file": file, "paths": paths, "labels": own_labels, "splits": splits, "groups": groups})
+        labels.update(own_labels)
+    classes = [name for name in source.classes if name in labels] + sorted(labels - {None, *source.classes})
+    _write_manifest(folder, header | {"complete": True, "classes": classes, "failures": failures, "shards": listed})
+    kept = set(files)
+    unnamed = [shard for shard in folder.glob(shards.SHARD_GLOB) if shard.name not in kept]
+    for path in (*unnamed, *folder.glob(".*.partial"), *(folder.glob(INDEX_GLOB) if unnamed else ())):
+        path.unlink(missing_ok=True)
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    write_atomically(folder / MANIFEST, json.dumps(manifest).encode())

@@ -1,0 +1,71 @@
+"""Finding and decoding image files."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from lbptorch.nn.storage import PathLike
+
+# The last row cannot be decoded. Such files are listed all the same, to be reported rather than overlooked.
+_SUFFIXES = tuple(
+    ".jpg .jpeg .jpe .jfif .png .bmp .dib .tif .tiff .ppm .pgm .pbm .pnm .webp .ras .sr .im1 .gif .jp2 .avif "
+    ".heic .heif .jxl .psd .tga".split()
+)
+_LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+
+
+class ImageError(ValueError):
+    """An image that cannot be used; ``cause`` says why."""
+
+    def __init__(self, name: object, cause: str = "") -> None:
+        super().__init__(f"{name}: {cause}" if cause else name)
+        self.name, self.cause = str(name), cause
+
+
+def read_image(path: PathLike) -> Tensor:
+    """Decode a file, by its content, to (3, H, W) RGB: uint8, or uint16 for 16-bit data.
+
+    EXIF rotation is applied, grey is repeated and alpha is dropped. A cut-off file, a file of floats and an
+    image of more than 2³⁰ pixels each raise a ``ValueError`` that names the file.
+    """
+    return decode_image(Path(path).read_bytes(), path)
+
+
+def decode_image(content: bytes, name: object) -> Tensor:
+    if not content:
+        raise ImageError(name, "the file is empty")
+    try:
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    except cv2.error as error:
+        is_large = "CV_IO_MAX_IMAGE" in str(error)
+        cause = "too large: the limit is 2^30 pixels, 2^20 a side" if is_large else f"cannot be decoded: {error.err}"
+        raise ImageError(name, cause) from error
+    if pixels is None:
+        raise ImageError(name, "cannot be decoded: it is cut off, damaged, or in an unsupported format")
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise ImageError(name, f"holds {pixels.dtype} pixels; only unsigned 8-bit and 16-bit images are read")
+    return torch.from_numpy(pixels).permute(2, 0, 1)
+
+
+def find_images(root: Path) -> list[str]:
+    """The image files under ``root``, as sorted relative paths with ``/``. Hidden files and litter are passed over."""
+    return sorted(_walk(root, "", frozenset()))
+
+
+def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
+    real = folder.resolve()
+    if real in ancestors:  # a link back up the tree
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _LITTER_FOLDERS:
+                continue
+            if entry.is_dir():
+                yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", ancestors | {real})
+            elif entry.name.lower().endswith(_SUFFIXES):
+                yield prefix + entry.name

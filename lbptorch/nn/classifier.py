@@ -1,0 +1,78 @@
+"""From images to classes, as one torch module."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from lbptorch.functional.batching import Images
+from lbptorch.functional.labels import Labels
+from lbptorch.nn.base import Configured
+from lbptorch.nn.descriptor import Descriptor
+from lbptorch.nn.kernel_ridge import KernelRidge
+from lbptorch.nn.recipe import color_texture
+from lbptorch.nn.selector import HistogramSelector
+
+
+class ImageClassifier(Configured):
+    """Features, an optional selector and a head. The defaults are :func:`color_texture` and :class:`KernelRidge`.
+
+    Once the selector is fitted, the histograms that it drops are no longer computed.
+
+    >>> import torch
+    >>> images = torch.stack([torch.rand(3, 16, 16), torch.ones(3, 16, 16)])
+    >>> ImageClassifier().fit(images, [0, 1]).predict(images).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        features: nn.Module | None = None,
+        head: nn.Module | None = None,
+        selector: HistogramSelector | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.features = color_texture() if features is None else features
+        self.head: Any = KernelRidge() if head is None else head
+        self.selector = selector
+        self.classes = None if classes is None else list(classes)
+
+    def fit(self, images: Images, labels: Labels, groups: Labels | None = None) -> Self:
+        return self.fit_features(self.features(images), labels, groups)
+
+    def fit_features(self, features: Tensor, labels: Labels, groups: Labels | None = None) -> Self:
+        """Fit on what ``self.features`` gave."""
+        grouping = () if groups is None else (groups,)
+        if self.selector is not None:
+            features = self.selector.fit(features, labels, groups)(features)
+        self.head.fit(features, labels, *grouping)
+        return self
+
+    def kept_features(self) -> nn.Module:
+        """The module whose output the head takes."""
+        if self.selector is None:
+            return self.features
+        if isinstance(self.features, Descriptor) and self.selector.is_fitted:
+            return self.features.select(self.selector.kept)
+        return nn.Sequential(self.features, self.selector)
+
+    def forward(self, images: Images) -> Tensor:
+        """(N, classes) scores, or (classes,) for one (C, H, W) image."""
+        if isinstance(images, Tensor) and images.ndim == 3:
+            return self(images[None])[0]
+        rows = self.kept_features()(images)
+        return self.head(rows if hasattr(self.head, "fit") else rows.flatten(1))
+
+    def predict(self, images: Images) -> Tensor:
+        """Class numbers; ``classes`` has their names."""
+        return self(images).argmax(-1)
+
+    def probabilities(self, images: Images) -> Tensor:
+        if not self.is_calibrated:
+            raise TypeError(f"{type(self.head).__name__} gives no calibrated probabilities; KernelRidge does")
+        return self(images).softmax(-1)
+
+    @property
+    def is_calibrated(self) -> bool:
+        return getattr(self.head, "is_calibrated", False)

@@ -1,0 +1,28 @@
+"""A deep network with a texture branch."""
+
+import torch
+from torch import Tensor, nn
+
+from lbptorch.functional.color import soft_planes
+from lbptorch.nn.descriptor import Descriptor
+
+
+class WithTexture(nn.Module):
+    """A backbone's flat features, followed by the batch-normalised square roots of a descriptor's histograms.
+
+    Both see the same images; the backbone gets them as floats in [0, 1].
+
+    >>> from lbptorch import LBPHistogram
+    >>> WithTexture(nn.AdaptiveAvgPool2d(1), LBPHistogram(mapping="riu2"))(torch.rand(2, 3, 8, 8)).shape
+    torch.Size([2, 93])
+    """
+
+    def __init__(self, backbone: nn.Module, texture: Descriptor) -> None:
+        super().__init__()
+        self.backbone, self.texture = backbone, texture
+        self.norm = nn.BatchNorm1d(texture.out_features)
+
+    def forward(self, images: Tensor) -> Tensor:
+        learnt = self.backbone(images if images.is_floating_point() else soft_planes(images, None)).flatten(1)
+        roots = (self.texture(images).flatten(1) + 1e-6).sqrt()  # the root is infinitely steep at 0
+        return torch.cat([learnt, self.norm(roots)], dim=1)

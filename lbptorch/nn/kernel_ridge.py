@@ -1,0 +1,118 @@
+"""Kernel ridge regression on one-hot classes, tuned and calibrated by leave-one-out in closed form."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lbptorch.nn.kernel_machine import ROWS_AT_ONCE, KernelMachine, Spectrum
+from lbptorch.patterns.options import check_positive
+
+_STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
+_GAMMAS = (0.5, 0.25, 1.0)
+_ROWS_FOR_GAMMA = 1500
+_SCORES_FOR_CALIBRATION = 2**21
+
+
+class KernelRidge(KernelMachine):
+    """The default head. Its scores are calibrated logits: their softmax is a probability.
+
+    Args:
+        kernel: ``"rbf"``, ``"linear"``, ``"intersection"`` or ``"chi2"`` (exponential).
+        strength: of the ridge. None chooses it by leave-one-out; the choice is ``chosen_strength``.
+        gamma: of the RBF and chi-square kernels, relative to the mean distance. None chooses it likewise.
+        scaling: ``"auto"`` takes histograms as they come: shares for the intersection and chi-square kernels,
+            and :class:`Hellinger` (unless a feature is negative) then :class:`Standardize` for the others.
+            ``"none"`` changes nothing.
+        landmarks: past this many training rows, the kernel is approximated with this many.
+
+    >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+    >>> KernelRidge().fit(rows, [0, 0, 1, 1]).predict(torch.tensor([[0.2, 0.8]])).item()
+    1
+    """
+
+    is_calibrated = True
+    chosen_strength: Tensor
+
+    def __init__(
+        self,
+        kernel: str = "rbf",
+        *,
+        strength: float | None = None,
+        gamma: float | None = None,
+        scaling: str = "auto",
+        landmarks: int = 4096,
+    ) -> None:
+        super().__init__(kernel, gamma, scaling, landmarks)
+        if strength is not None:
+            check_positive("strength", strength)
+        self.strength = strength
+        self.register_buffer("chosen_strength", torch.empty(0))
+
+    def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> Tensor:
+        spectrum = self._spectrum(x, self.gamma or self._best_gamma(x, y, groups))
+        strength, sharpening, _ = self._tune(spectrum, y, groups)
+        self.chosen_strength = x.new_tensor(strength)
+        return spectrum.to_weights @ (_projected(spectrum, y) / (spectrum.values[:, None] + strength)) * sharpening
+
+    def _best_gamma(self, x: Tensor, y: Tensor, groups: Tensor | None) -> float:
+        if self.kernel not in ("rbf", "chi2"):
+            return 1.0
+        rows, compared = self._place_landmarks(x, _ROWS_FOR_GAMMA)
+
+        def loss(gamma: float) -> float:
+            self._set_gamma(gamma, compared)
+            return self._tune(self._exact_spectrum(compared), y[rows], None if groups is None else groups[rows])[2]
+
+        return min(_GAMMAS, key=loss)
+
+    def _tune(self, spectrum: Spectrum, y: Tensor, groups: Tensor | None) -> tuple[float, float, float]:
+        """The strength with the least left-out error, the factor that calibrates its scores, and their loss."""
+        projected = _projected(spectrum, y)
+        targets = spectrum.basis.new_zeros(len(y), projected.shape[1]).scatter_(1, y[:, None], 1)
+
+        def errors(strength: float) -> Tensor:
+            shrinkage = spectrum.values / (spectrum.values + strength)
+            residuals = targets - spectrum.basis @ (projected * shrinkage[:, None])
+            return left_out_errors(spectrum.basis, shrinkage, residuals, groups)
+
+        strength = self.strength or min(_STRENGTHS, key=lambda value: float(errors(value).square().sum()))
+        return strength, *_calibrate(targets - errors(strength), y)
+
+
+def left_out_errors(basis: Tensor, shrinkage: Tensor, residuals: Tensor, groups: Tensor | None) -> Tensor:
+    """The error of each row under a fit without it, or without its group: ``(I - H)⁻¹ residuals``, where H is
+    the group's own block of the hat matrix ``basis @ diag(shrinkage) @ basis.T``.
+    """
+    if groups is None:
+        leverage = torch.cat([part.square() @ shrinkage for part in basis.split(ROWS_AT_ONCE)])
+        return residuals / (1 - leverage).clamp(min=1e-9)[:, None]
+    errors = torch.empty_like(residuals)
+    for rows in groups.argsort().split(groups.unique(return_counts=True)[1].tolist()):
+        own = basis[rows] * shrinkage.sqrt()
+        if len(rows) <= own.shape[1]:
+            errors[rows] = torch.linalg.solve(_identity_minus(own @ own.T), residuals[rows])
+        else:  # the same through the smaller matrix, by Woodbury's identity
+            inner = torch.linalg.solve(_identity_minus(own.T @ own), own.T @ residuals[rows])
+            errors[rows] = residuals[rows] + own @ inner
+    return errors
+
+
+def _identity_minus(square: Tensor) -> Tensor:
+    return torch.eye(len(square), dtype=square.dtype, device=square.device) - square
+
+
+def _projected(spectrum: Spectrum, y: Tensor) -> Tensor:
+    """``basis.T`` times the one-hot classes."""
+    return spectrum.basis.new_zeros(int(y.max()) + 1, len(spectrum.values)).index_add_(0, y, spectrum.basis).T
+
+
+def _calibrate(scores: Tensor, y: Tensor) -> tuple[float, float]:
+    """The factor under which softmax fits left-out scores best, and the loss.
+
+    As in Platt scaling the targets are a little unsure, so that faultless scores do not claim certainty.
+    """
+    every = -(-scores.numel() // _SCORES_FOR_CALIBRATION)
+    scores, y = scores[::every].float(), y[::every]
+    factors = torch.logspace(-1, 2, 46).tolist()
+    losses = [float(F.cross_entropy(scores * factor, y, label_smoothing=1 / (len(y) + 2))) for factor in factors]
+    return factors[losses.index(min(losses))], min(losses)

@@ -1,0 +1,1 @@
+"""Indexes, the nearest-neighbour head, and retrieval metrics."""

@@ -1,0 +1,93 @@
+"""The default indexes, which keep under 1 KB per image."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lbptorch.functional.distance import Neighbours, pairwise_distance
+from lbptorch.functional.labels import Labels, as_labels
+from lbptorch.nn.kernel_machine import ROWS_AT_ONCE
+from lbptorch.nn.kernel_ridge import KernelRidge
+from lbptorch.nn.transforms import Hellinger, PCAWhitening, Pipeline, Standardize, sample_rows
+from lbptorch.retrieval.index import Exclude, Index
+
+ROWS_FOR_EMBEDDING = 4096
+
+
+class CompactIndex(Index):
+    """Searches whitened principal components of the histograms' square roots. It uses no labels.
+
+    Each query is averaged with its ``expansion`` nearest rows and asked again. A row's distance is the smaller
+    of the two, so a copy of the query still comes first. ``add`` keeps the embedding that ``fit`` learnt.
+    """
+
+    def __init__(self, dimensions: int = 128, power: float = 0.5, expansion: int = 5) -> None:
+        super().__init__("l2")
+        self.dimensions, self.power, self.expansion = dimensions, power, expansion
+        self.embedding = Pipeline([Hellinger(), Standardize(), PCAWhitening(dimensions, power)])
+
+    def fit_in_batches(self, sample: Tensor, batches: Iterable[Tensor], y: Labels | None = None) -> Self:
+        """Fit on features too large for memory: the embedding is learnt on ``sample``, then fed the batches."""
+        self.embedding.fit(sample)
+        rows = torch.cat([self._embed(batch.to(sample.device)) for batch in batches])
+        self._store(rows, None if y is None else as_labels(y, rows))
+        self.template = sample.new_empty(0, *sample.shape[1:])
+        return self
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        self.fit_in_batches(x[sample_rows(len(x), ROWS_FOR_EMBEDDING, x.device)], [x], y)
+
+    def _embed(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.cat([self.embedding(part) for part in x.split(ROWS_AT_ONCE)])
+
+    def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
+        if not self.expansion or len(self.gallery) <= 2 * self.expansion:
+            return super()._search(rows, k, exclude)
+        first = super()._search(rows, self.expansion, exclude)
+        cosines = (1 - first.distances.square() / 2).clamp(min=0)
+        expanded = F.normalize(rows + (self.gallery[first.indices] * cosines[..., None]).sum(1))
+        return _merged(first, super()._search(expanded, k, exclude))
+
+
+class ClassAwareIndex(CompactIndex):
+    """For a labelled gallery: ranks first the rows of the classes that the query probably belongs to.
+
+    A row's distance is ``-log P(its class | query)``, from :class:`KernelRidge`, plus its distance in the
+    embedding. The query's label is never an input.
+    """
+
+    def __init__(self, dimensions: int = 240, power: float = 0.25) -> None:
+        super().__init__(dimensions, power, expansion=0)
+        self.head = KernelRidge(scaling="none")
+
+    def _store(self, rows: Tensor, labels: Tensor | None) -> None:
+        self.head.fit(rows, self._required(labels))
+        super()._store(rows, labels)
+
+    def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
+        if exclude is not None:
+            raise ValueError(
+                "a ClassAwareIndex has learnt the label of every gallery row, so leaving one out would leak it; "
+                "query with held-out images"
+            )
+
+        def distances(queries: Tensor) -> Tensor:
+            surprise = -self.head(queries).log_softmax(1)
+            return pairwise_distance(queries, self.gallery, metric="l2") + surprise[:, self.labels]
+
+        return self._search_by(distances, rows, k, None)
+
+
+def _merged(few: Neighbours, many: Neighbours) -> Neighbours:
+    """As many hits as ``many`` has, with each row once, at the smaller of its distances."""
+    distances, indices = (torch.cat(parts, dim=1) for parts in zip(few, many, strict=True))
+    order = distances.argsort(dim=1, stable=True)
+    indices, by_index = indices.gather(1, order).sort(dim=1, stable=True)
+    distances = distances.gather(1, order.gather(1, by_index))
+    distances[:, 1:].masked_fill_(indices[:, 1:] == indices[:, :-1], torch.inf)
+    best = distances.argsort(dim=1, stable=True)[:, : many.indices.shape[1]]
+    return Neighbours(distances.gather(1, best), indices.gather(1, best))

@@ -1,0 +1,99 @@
+"""A gallery that can be searched."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest, pairwise_distance
+from lbptorch.functional.labels import Labels, as_labels
+from lbptorch.kernels.dispatch import kernels
+from lbptorch.kernels.metrics import METRICS
+from lbptorch.nn import storage
+from lbptorch.nn.base import Fitted
+from lbptorch.patterns.options import check_choice
+
+Exclude = Tensor | Sequence[int] | None
+
+_PAIRS_AT_ONCE = 2**22
+
+
+class Index(Fitted):
+    """Exact search under a metric of :func:`pairwise_distance`, with optional weights per histogram.
+
+    ``gallery`` holds the rows, and ``labels`` their classes if any were given.
+
+    >>> index = Index("l1").fit(torch.tensor([[1.0, 0.0], [0.0, 1.0]])).add(torch.tensor([[0.8, 0.2]]))
+    >>> index.leave_one_out(1).indices.flatten().tolist()
+    [2, 2, 0]
+    """
+
+    gallery: Tensor
+    labels: Tensor
+
+    def __init__(self, metric: str = "intersection", weights: Sequence[float] | None = None) -> None:
+        super().__init__("gallery", "labels")
+        check_choice("metric", metric, METRICS)
+        self.metric = metric
+        self.weights = None if weights is None else tuple(float(weight) for weight in weights)
+
+    def add(self, x: Tensor, y: Labels | None = None) -> Self:
+        """Append rows, which are numbered on from the last."""
+        if not self.is_fitted:
+            return self.fit(x, y)
+        if (y is None) != (len(self.labels) == 0):
+            raise ValueError(f"this index has {'labels' if y is None else 'no labels'}, and new rows must match it")
+        rows = self._embed(self._like_fitted(x).detach())
+        labels = None if y is None else torch.cat([self.labels, as_labels(y, rows)])
+        self._store(torch.cat([self.gallery, rows]), labels)
+        return self
+
+    def search(self, x: Tensor, k: int, exclude: Exclude = None) -> Neighbours:
+        """The k nearest rows for each query, as :func:`nearest`."""
+        return self._search(self._embed(self._like_fitted(x)), k, exclude)
+
+    def forward(self, x: Tensor, k: int, exclude: Exclude = None) -> Neighbours:
+        return self.search(x, k, exclude)
+
+    def leave_one_out(self, k: int, rows: slice = slice(None)) -> Neighbours:
+        """The k nearest others for each of the gallery's own ``rows``."""
+        self.check_fitted()
+        return self._search(self.gallery[rows], k, torch.arange(len(self.gallery))[rows])
+
+    def save(self, path: storage.PathLike) -> None:
+        storage.save(self, path)
+
+    @classmethod
+    def load(cls, path: storage.PathLike, device: torch.device | str = "cpu") -> Self:
+        index = storage.load(path, device)
+        if not isinstance(index, cls):
+            raise TypeError(f"{path} holds a {type(index).__name__}, not a {cls.__name__}")
+        return index
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        self._store(x.clone(memory_format=torch.contiguous_format), y)
+
+    def _embed(self, x: Tensor) -> Tensor:
+        """Features in the form in which the gallery holds them."""
+        return x
+
+    def _store(self, rows: Tensor, labels: Tensor | None) -> None:
+        pairwise_distance(rows[:0], rows, metric=self.metric, weights=self.weights)  # refuses bad rows now
+        self.gallery = rows
+        self.labels = rows.new_empty(0, dtype=torch.int64) if labels is None else labels.clone()
+
+    def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
+        return nearest(rows, self.gallery, k, metric=self.metric, exclude=exclude, weights=self.weights)
+
+    def _search_by(self, distances: Callable[[Tensor], Tensor], rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
+        """Search under any function from some queries to their distances from the whole gallery."""
+        left_out = checked_exclusions(exclude, k, rows, len(self.gallery))
+        least, step = kernels("select", "auto", rows.device).least, max(_PAIRS_AT_ONCE // len(self.gallery), 1)
+        columns, hits = torch.arange(len(self.gallery), device=rows.device), []
+        for start in range(0, max(len(rows), 1), step):
+            tile = distances(rows[start : start + step].detach())
+            if left_out is not None:
+                tile.masked_fill_(left_out[start : start + step, None] == columns, torch.inf)
+            hits.append(least(tile, k))
+        return Neighbours(*(torch.cat(parts) for parts in zip(*hits, strict=True)))

@@ -1,0 +1,82 @@
+"""LBPCW: Algorithms 1 to 3 of Palai et al."""
+
+import torch
+from torch import Tensor
+
+from lbptorch.functional.distance import Neighbours, pairwise_distance
+from lbptorch.retrieval.index import Exclude, Index
+
+PLANE_NAMES = ("green", "red", "blue", "yellow")
+
+
+class LBPCWIndex(Index):
+    """Searches ``LBPNZ(normalize=False)`` counts with each class's own two planes and weights.
+
+    A class's relevant plane is the one whose counts vary least over its images; its other plane is the
+    opposite side of the same Lab axis. A query is fused once for each candidate class, so its own label is
+    never needed. A plane that is empty in a class is not its relevant one, and gets no weight.
+
+    After ``fit``, with a row per class: ``spreads`` (4), ``planes`` (relevant, other), ``class_weights`` (the
+    same order) and ``axes``.
+
+    >>> counts = torch.tensor([[[5.0], [1], [9], [2]], [[6], [4], [1], [8]]])
+    >>> index = LBPCWIndex().fit(counts, [0, 0])
+    >>> index.axes, index.plane_names, index.class_weights
+    (['a*'], [('green', 'red')], tensor([[0.7500, 0.2500]]))
+    """
+
+    spreads: Tensor
+    planes: Tensor
+    class_weights: Tensor
+
+    def __init__(self, metric: str = "l1") -> None:
+        super().__init__(metric)
+        for name in ("spreads", "planes", "class_weights"):
+            self.register_buffer(name, torch.empty(0))
+
+    @property
+    def plane_names(self) -> list[tuple[str, str]]:
+        return [(PLANE_NAMES[relevant], PLANE_NAMES[other]) for relevant, other in self.planes.tolist()]
+
+    @property
+    def axes(self) -> list[str]:
+        return ["a*" if relevant < 2 else "b*" for relevant, _ in self.planes.tolist()]
+
+    def fuse(self, x: Tensor, classes: Tensor | int) -> Tensor:
+        """(N, 2, bins): the weighted planes of one class, or of a class per row."""
+        x = self._like_fitted(x)
+        planes = self.planes[classes].expand(len(x), 2)
+        return x.take_along_dim(planes[:, :, None], dim=1) * self.class_weights[classes][..., None]
+
+    def _store(self, rows: Tensor, labels: Tensor | None) -> None:
+        labels = self._required(labels)
+        if rows.ndim != 3 or rows.shape[1] != 4:
+            raise ValueError(f"LBPCWIndex takes the (N, 4, bins) histograms of LBPNZ, got {tuple(rows.shape)}")
+        super()._store(rows, labels)
+        spreads = rows.new_zeros(int(labels.max()) + 1, 4)
+        is_empty = torch.ones_like(spreads, dtype=torch.bool)
+        for label in labels.unique():
+            members = rows[labels == label]
+            spreads[label] = members.std(0, correction=int(len(members) > 1)).mean(1)
+            is_empty[label] = members.abs().sum((0, 2)) == 0
+        relevant = spreads.masked_fill(is_empty, torch.inf).argmin(1)
+        self.spreads, self.planes = spreads, torch.stack([relevant, relevant ^ 1], dim=1)
+
+        own, other = spreads.gather(1, self.planes).unbind(1)
+        weight = torch.where(own + other > 0, other / (own + other), 0.5)
+        # The formula would give all weight to an empty other plane, and every query would match the class.
+        own_is_empty, other_is_empty = is_empty.gather(1, self.planes).unbind(1)
+        weight = weight.masked_fill(other_is_empty & ~own_is_empty, 1)
+        self.class_weights = torch.stack([weight, 1 - weight], dim=1)
+
+    def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
+        fused = self.fuse(self.gallery, self.labels)
+
+        def distances(queries: Tensor) -> Tensor:
+            result = queries.new_empty(len(queries), len(fused))
+            for label in self.labels.unique().tolist():
+                members = self.labels == label
+                result[:, members] = pairwise_distance(self.fuse(queries, label), fused[members], metric=self.metric)
+            return result
+
+        return self._search_by(distances, rows, k, exclude)

@@ -1,0 +1,119 @@
+"""Every retrieval metric from one search."""
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lbptorch.functional.labels import Labels, as_labels
+from lbptorch.patterns.options import check_count
+from lbptorch.retrieval.index import Index
+
+_HITS_AT_ONCE = 2**20
+
+
+class RetrievalMetrics(Metric):
+    """Precision, recall and F1 at k, ARR, mAP, their curves and the confusion matrix.
+
+    A gallery row is relevant if it has the query's class. A query with nothing relevant scores 0. ARR (recall
+    at the number of relevant rows) and mAP count relevant rows past ``depth`` hits as not found.
+
+    ``compute`` gives ``precision``, ``recall``, ``f1``, ``arr`` and ``map``; ``precision_curve``,
+    ``recall_curve`` and ``f1_curve`` over ranks 1 to ``depth``; each of those with ``class_`` in front and a
+    row per class (0 for a class without queries); and ``confusion``, which counts the classes (columns) among
+    the first k hits of each class's queries (rows).
+
+    >>> metrics = RetrievalMetrics(num_classes=2, k=1, depth=2)
+    >>> metrics.update(torch.tensor([[0, 0], [0, 0]]), torch.tensor([0, 1]), torch.tensor([2, 2]))
+    >>> metrics.compute()["map"].item()
+    0.5
+    """
+
+    full_state_update = False
+    queries: Tensor
+    found: Tensor
+    recalled: Tensor
+    arr: Tensor
+    average_precision: Tensor
+    confusion: Tensor
+
+    def __init__(self, num_classes: int, k: int = 10, depth: int | None = None, sync_on_compute: bool = True) -> None:
+        super().__init__(sync_on_compute=sync_on_compute)
+        self.num_classes, self.k, self.depth = num_classes, k, depth or k
+        for name in ("num_classes", "k", "depth"):
+            check_count(name, getattr(self, name))
+        if k > self.depth:
+            raise ValueError(f"k={k} is beyond the gallery, or the depth of {self.depth} hits")
+        columns = {"found": (self.depth,), "recalled": (self.depth,), "confusion": (num_classes,)}
+        for name in ("queries", "arr", "average_precision", *columns):
+            zeros = torch.zeros(num_classes, *columns.get(name, ()), dtype=torch.float64)
+            self.add_state(name, zeros, dist_reduce_fx="sum")
+
+    def update(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor) -> None:
+        """Take the classes of each query's ``depth`` hits in order, its own class, and its number of relevant rows."""
+        if hit_labels.shape != (len(labels), self.depth) or relevant.shape != labels.shape:
+            raise ValueError(
+                f"expected ({len(labels)}, {self.depth}) hit labels and {len(labels)} counts, "
+                f"got {tuple(hit_labels.shape)} and {tuple(relevant.shape)}"
+            )
+        step = max(_HITS_AT_ONCE // self.depth, 1)
+        for part in zip(hit_labels.split(step), labels.split(step), relevant.split(step), strict=True):
+            self._add(*part)
+
+    def search(self, index: Index, queries: Tensor | None = None, labels: Labels | None = None) -> None:
+        """Update from a search of ``index``; without queries, each gallery row asks with itself left out."""
+        if index.is_fitted and not len(index.labels):
+            raise ValueError("scoring needs an index with labels")
+        truth = index.labels if queries is None else as_labels([] if labels is None else labels, queries)
+        relevant = index.labels.long().bincount(minlength=self.num_classes)[truth.long()] - int(queries is None)
+        step = max(_HITS_AT_ONCE // self.depth, 1)
+        for start in range(0, max(len(truth), 1), step):
+            part = slice(start, start + step)
+            hits = index.leave_one_out(self.depth, part) if queries is None else index.search(queries[part], self.depth)
+            self.update(index.labels[hits.indices], truth[part], relevant[part])
+
+    def compute(self) -> dict[str, Tensor]:
+        sums = self.queries, self.found, self.recalled, self.arr, self.average_precision
+        overall = self._means(*(values.sum(0) for values in sums))
+        by_class = {f"class_{name}": values for name, values in self._means(*sums).items()}
+        return overall | by_class | {"confusion": self.confusion.long()}
+
+    def _add(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor) -> None:
+        is_hit = hit_labels == labels[:, None]
+        found, wanted = is_hit.cumsum(1, dtype=torch.float64), relevant.clamp(min=1)[:, None]
+        self.queries += labels.bincount(minlength=self.num_classes)
+        self.found.index_add_(0, labels, found)
+        self.recalled.index_add_(0, labels, found / wanted)
+        self.arr.index_add_(0, labels, (found.gather(1, wanted.clamp(max=self.depth) - 1) / wanted)[:, 0])
+        self.average_precision.index_add_(0, labels, found.mul_(is_hit).div_(self._ranks()).sum(1) / wanted[:, 0])
+        self.confusion.index_put_((labels[:, None], hit_labels[:, : self.k]), found.new_ones(()), accumulate=True)
+
+    def _ranks(self) -> Tensor:
+        return torch.arange(1, self.depth + 1, device=self.found.device)
+
+    def _means(self, queries: Tensor, found: Tensor, recalled: Tensor, arr: Tensor, ap: Tensor) -> dict[str, Tensor]:
+        queries = queries.clamp(min=1)
+        precision, recall = found / self._ranks() / queries[..., None], recalled / queries[..., None]
+        curves = {
+            "precision": precision,
+            "recall": recall,
+            "f1": (2 * precision * recall / (precision + recall)).nan_to_num(),
+        }
+        at_k = {name: curve[..., self.k - 1] for name, curve in curves.items()}
+        return at_k | {"arr": arr / queries, "map": ap / queries} | {f"{name}_curve": c for name, c in curves.items()}
+
+
+def evaluate_retrieval(
+    index: Index, queries: Tensor | None = None, labels: Labels | None = None, *, k: int = 10, depth: int | None = None
+) -> dict[str, Tensor]:
+    """The :class:`RetrievalMetrics` of held-out queries, or of each gallery row with itself left out.
+
+    ``depth`` is how many hits are looked at; by default, the whole gallery.
+    """
+    known = [index.labels.long(), *([] if queries is None or labels is None else [as_labels(labels, queries)])]
+    classes = int(torch.cat([*known, known[0].new_zeros(1)]).max()) + 1
+    available = max(len(index.gallery) - (queries is None), k)
+    metrics = RetrievalMetrics(classes, k, min(depth or available, available), sync_on_compute=False).to(
+        index.gallery.device
+    )
+    metrics.search(index, queries, labels)
+    return metrics.compute()

@@ -1,0 +1,158 @@
+"""A LightningModule for things that are fitted in closed form, after one pass over the training images."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+
+from lbptorch.functional.batching import Images
+from lbptorch.nn.base import Configured
+from lbptorch.nn.storage import checked_version, from_settings, to_settings
+from lbptorch.tasks.distributed import Deal, gather_in_order
+
+CHECKPOINT_VERSION = 1
+
+
+class Task(LightningModule):
+    """Collects features in ``training_step`` and fits in the last one, so no checkpoint holds half a gallery."""
+
+    classes: list[str] | None = None
+
+    def __init__(self, closed_form: bool) -> None:
+        super().__init__()
+        self.closed_form, self.automatic_optimization = closed_form, not closed_form
+
+        # DDP refuses a model without parameters, and no checkpoint is written without an optimiser step.
+        self.placeholder = nn.Parameter(torch.zeros(())) if closed_form else None
+        self._collected: list[list[Tensor]] = []
+
+    def parts(self) -> dict[str, Any]:
+        """The arguments of the constructor."""
+        raise NotImplementedError
+
+    @property
+    def is_fitted(self) -> bool:
+        raise NotImplementedError
+
+    def fit_features(self, x: Tensor, y: Tensor, groups: Tensor | None = None) -> None:
+        raise NotImplementedError
+
+    def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
+        """Add the first ``count`` images to the metrics."""
+        raise NotImplementedError
+
+    def scores(self) -> dict[str, Tensor]:
+        """Compute the metrics over all processes, and reset them."""
+        raise NotImplementedError
+
+    def setup(self, stage: str) -> None:
+        if stage == "predict" or (classes := getattr(self.trainer.datamodule, "classes", None)) is None:  # type: ignore[attr-defined]
+            return
+        if stage != "fit":
+            self._check_classes(self.classes, classes)
+        self.classes = classes
+
+    def on_train_epoch_start(self) -> None:
+        self._deal, self._collected = Deal(self.trainer, self.trainer.train_dataloader), []
+
+    def on_validation_start(self) -> None:
+        self._scoring_deal = Deal(self.trainer, self.trainer.val_dataloaders)
+
+    def on_test_start(self) -> None:
+        self._scoring_deal = Deal(self.trainer, self.trainer.test_dataloaders)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        images, *numbers = batch
+        features = self.parts()["features"]
+        was_training = features.training
+        with torch.no_grad():
+            rows = features.eval()(images)
+        features.train(was_training)
+        places, count = self._deal.next(len(rows))
+        self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers[:2]))])
+        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
+            columns, self._collected = gather_in_order(self._collected), []
+            self.fit_features(*(column.to(self.device) for column in columns))
+            self.optimizers().step()  # type: ignore[union-attr]
+            self.trainer.should_stop = True
+        return None
+
+    def validation_step(self, batch: Any) -> None:
+        if self.is_fitted or self.trainer.state.fn != "fit":  # the sanity check comes before the fit
+            self.test_step(batch)
+
+    def test_step(self, batch: Any) -> None:
+        self.score_batch(batch[0], batch[1], self._scoring_deal.next(len(batch[1]))[1])
+
+    def on_validation_epoch_end(self) -> None:
+        if self.is_fitted:
+            self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def configure_optimizers(self) -> Any:
+        return torch.optim.SGD(self.parameters(), lr=0.0)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        header = {"format": "checkpoint", "version": CHECKPOINT_VERSION, "classes": self.classes}
+        checkpoint["lbptorch"] = header | {
+            "fitted": self.is_fitted,
+            "parts": self._settings(),
+            "layers": self._layers(),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """LBP layers have no weights that could fail to load, so their settings are compared."""
+        saved = checked_version(checkpoint.get("lbptorch", {}), "the checkpoint", "checkpoint", CHECKPOINT_VERSION)
+        own = self._layers()
+        for name in saved["layers"].keys() | own.keys():
+            before, now = saved["layers"].get(name, {}), own.get(name, {})
+            # A setting that the checkpoint lacks was added since, with a default that changes nothing.
+            if not before or any(now.get(key) != value for key, value in before.items()):
+                raise ValueError(f"the checkpoint was made with other settings: {name} was {before}, and is {now}")
+        self._check_classes(saved["classes"], self.classes)
+        self.classes = saved["classes"]
+        if self.closed_form and not saved["fitted"]:  # what was collected is not in it, so start the pass again
+            checkpoint.pop("loops", None)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = None, **kwargs: Any) -> Self:  # type: ignore[override]
+        """Rebuilds lbptorch's own modules from their saved settings; pass any others as keywords."""
+        saved = torch.load(Path(checkpoint_path), "cpu", weights_only=True, mmap=True).get("lbptorch", {})
+        parts = checked_version(saved, checkpoint_path, "checkpoint", CHECKPOINT_VERSION)["parts"]
+        arguments = {name: from_settings(settings) for name, settings in parts.items()} | kwargs
+        return super().load_from_checkpoint(checkpoint_path, map_location, **{"weights_only": True} | arguments)
+
+    def _log_scores(self, stage: str) -> None:
+        # The metric has already combined the processes, so averaging them again changes nothing.
+        self.log_dict({f"{stage}_{name}": value.float() for name, value in self.scores().items()}, sync_dist=True)
+
+    def _settings(self) -> dict[str, Any]:
+        settings = {}
+        for name, part in self.parts().items():
+            with suppress(TypeError):  # not one of lbptorch's own, so the user will pass it
+                settings[name] = to_settings(part)
+        return settings
+
+    def _layers(self) -> dict[str, Any]:
+        """The own settings of each lbptorch module, wherever it sits."""
+        return {
+            name: {"type": type(module).__name__}
+            | {
+                key: to_settings(value)
+                for key, value in module.settings().items()
+                if key not in (*module._modules, "backend", "classes")
+            }
+            for name, module in self.named_modules()
+            if isinstance(module, Configured)
+        }
+
+    @staticmethod
+    def _check_classes(fitted: list[str] | None, given: list[str] | None) -> None:
+        if fitted is not None and given is not None and fitted != given:
+            raise ValueError(f"the model's classes are {fitted}, and the data's are {given}")

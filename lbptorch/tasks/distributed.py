@@ -1,0 +1,35 @@
+"""Undoes what a distributed sampler does: it deals samples out in turn, and pads the last round with repeats."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning import Trainer
+from torch import Tensor, distributed
+from torch.utils.data import DistributedSampler
+
+
+class Deal:
+    """Follows one pass over a loader, to know where each sample of this process stands in the whole."""
+
+    def __init__(self, trainer: Trainer, loader: Any) -> None:
+        sampler = getattr(loader, "sampler", None)
+        self.rank, self.processes, self.seen = trainer.global_rank, trainer.world_size, 0
+        self.total = len(loader.dataset) if isinstance(sampler, DistributedSampler) else torch.inf
+
+    def next(self, count: int) -> tuple[Tensor, int]:
+        """The places of the next ``count`` samples that are not repeats, and how many those are."""
+        places = torch.arange(self.seen, self.seen + count) * self.processes + self.rank
+        self.seen += count
+        places = places[places < self.total]
+        return places, len(places)
+
+
+def gather_in_order(batches: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    """Join the (places, *columns) batches of all processes, and give the columns in the order of the places."""
+    everyone: list[Any] = [batches]
+    if distributed.is_available() and distributed.is_initialized():
+        everyone = [None] * distributed.get_world_size()
+        distributed.all_gather_object(everyone, batches)
+    places, *columns = map(torch.cat, zip(*(batch for own in everyone for batch in own), strict=True))
+    return columns if len(everyone) == 1 else [column[places.argsort()] for column in columns]

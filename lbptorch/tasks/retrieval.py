@@ -1,0 +1,60 @@
+"""Retrieval under Lightning."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from lbptorch.functional.batching import Images
+from lbptorch.functional.distance import Neighbours
+from lbptorch.nn.recipe import color_texture
+from lbptorch.retrieval.compact import CompactIndex
+from lbptorch.retrieval.index import Index
+from lbptorch.retrieval.metrics import RetrievalMetrics
+from lbptorch.tasks.base import Task
+
+
+class Retriever(Task):
+    """The training images become the gallery, and validation and test images are held-out queries.
+
+    It logs precision, recall and F1 at ``k``, and ARR and mAP over the first ``depth`` hits. ``results`` keeps
+    all :class:`RetrievalMetrics` of the last run, and ``predict`` gives each query's k hits.
+    """
+
+    def __init__(
+        self, features: nn.Module | None = None, index: Index | None = None, k: int = 10, depth: int = 1000
+    ) -> None:
+        super().__init__(closed_form=True)
+        self.features = color_texture() if features is None else features
+        self.index = CompactIndex() if index is None else index
+        self.k, self.depth = k, depth
+        self.results: dict[str, Tensor] = {}
+        self._metrics: list[RetrievalMetrics] = []  # sized by the gallery, and so not a submodule
+
+    def parts(self) -> dict[str, Any]:
+        return {"features": self.features, "index": self.index, "k": self.k, "depth": self.depth}
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.index.is_fitted
+
+    def fit_features(self, x: Tensor, y: Tensor, groups: Tensor | None = None) -> None:
+        self.index.fit(x, y, groups)
+
+    def forward(self, images: Images) -> Neighbours:
+        return self.index.search(self.features(images), self.k)
+
+    def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
+        self.index.check_fitted()
+        if not self._metrics:
+            classes = max(len(self.classes or ()), int(self.index.labels.max()) + 1)
+            depth = min(max(self.depth, self.k), len(self.index.gallery))
+            self._metrics = [RetrievalMetrics(classes, self.k, depth).to(self.device)]
+        self._metrics[0].search(self.index, self.features(images)[:count], labels[:count])
+
+    def scores(self) -> dict[str, Tensor]:
+        self.results = self._metrics.pop().compute()
+        at_k = {f"{name}_at_{self.k}": self.results[name] for name in ("precision", "recall", "f1")}
+        return at_k | {"arr": self.results["arr"], "map": self.results["map"]}
+
+    def predict_step(self, batch: Any) -> Neighbours:
+        return self(batch if isinstance(batch, Tensor) else batch[0])

@@ -1,0 +1,1 @@
+"""Whole jobs, from files to results. The commands are thin wrappers around these."""

@@ -1,0 +1,29 @@
+"""The methods that can be asked for by name."""
+
+from collections.abc import Callable
+
+from lbptorch.nn.classifier import ImageClassifier
+from lbptorch.nn.lbp import LBPHistogram
+from lbptorch.nn.palai import LBPNZ
+from lbptorch.nn.selector import HistogramSelector
+from lbptorch.patterns.options import check_choice
+from lbptorch.retrieval.knn import KNN
+from lbptorch.retrieval.lbpcw import LBPCWIndex
+
+METHODS: dict[str, Callable[[], ImageClassifier]] = {
+    "default": ImageClassifier,
+    "selected": lambda: ImageClassifier(selector=HistogramSelector(0.25, "greedy")),
+    "porebski": lambda: ImageClassifier(LBPHistogram(), KNN(), HistogramSelector()),
+    "palai": lambda: ImageClassifier(LBPNZ(normalize=False), KNN(index=LBPCWIndex())),
+}
+
+
+def method_named(name: str, space: str | None = None) -> ImageClassifier:
+    """An unfitted classifier. ``space`` is the colour space of ``"porebski"``; the others have their own."""
+    check_choice("method", name, METHODS)
+    model = METHODS[name]()
+    if space is not None:
+        if name != "porebski":
+            raise ValueError(f"only the method 'porebski' takes a colour space; {name!r} has its own")
+        model.features = LBPHistogram(space)
+    return model

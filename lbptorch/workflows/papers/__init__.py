@@ -1,0 +1,1 @@
+"""The papers' tables and figures, with their results beside ours."""

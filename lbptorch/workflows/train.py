@@ -1,0 +1,78 @@
+"""Learns and scores a classifier from files or from a feature store."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lbptorch.data.collection import Collection
+from lbptorch.data.describe import default_device, describe_collection
+from lbptorch.data.recognize import open_dataset
+from lbptorch.data.store import FeatureStore, is_store
+from lbptorch.nn.classifier import ImageClassifier
+from lbptorch.nn.palai import LBPNZ
+from lbptorch.nn.storage import PathLike
+from lbptorch.workflows.methods import method_named
+
+
+class Training(NamedTuple):
+    model: ImageClassifier  # fitted on the training images only
+    data: Collection
+    confusion: Tensor  # test images by true class (rows) and predicted class (columns)
+
+    @property
+    def accuracy(self) -> float | None:
+        """On the test images; None if there are none."""
+        return int(self.confusion.trace()) / int(self.confusion.sum()) if self.confusion.any() else None
+
+
+def train(
+    data: PathLike | Collection,
+    method: str | ImageClassifier = "default",
+    *,
+    test_fraction: float = 0.5,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+    progress: bool = False,
+) -> Training:
+    """Fit on the training images of a dataset or a feature store, and score on its test images.
+
+    Args:
+        data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor is then the model's.
+        method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
+            ``"palai"``; or a classifier of your own.
+        test_fraction: of each class, held out with ``seed`` if the data has no split of its own.
+        device: by default CUDA if there is one.
+    """
+    model = method_named(method) if isinstance(method, str) else method
+    target = default_device() if device is None else device
+    store = None
+    if not isinstance(data, Collection) and is_store(data):
+        store = FeatureStore(data)
+        store.check_whole()
+        if isinstance(model.features, LBPNZ) and not isinstance(store.descriptor, LBPNZ):
+            raise ValueError(f"{data} does not hold the LBPNZ features that the method 'palai' needs")
+        model.features, data = store.descriptor, store.collection
+    found = data if isinstance(data, Collection) else open_dataset(data)
+    if len(found.classes) < 2:
+        raise ValueError(
+            f"training needs at least two classes, and {found.root} has {len(found.classes)}: put each class in a "
+            "folder of its own, list labels in a CSV file, or name the layout"
+        )
+    truth = found.labels
+    found = found.with_split(test_fraction, seed).check_honest()
+    model.classes = list(found.classes)
+
+    def describe(rows: list[int], features: nn.Module) -> Tensor:
+        if store is None:
+            return describe_collection(found.subset(rows), features, target, progress).to(target)
+        stored = store.features(rows).to(target)
+        return stored if features is model.features or model.selector is None else model.selector(stored)
+
+    train_rows = found.rows("train")
+    model.fit_features(describe(train_rows, model.features), truth[train_rows], found.subset(train_rows).groups)
+    confusion = torch.zeros(len(found.classes), len(found.classes), dtype=torch.int64)
+    if test_rows := found.rows("test"):
+        predicted = model.head.predict(describe(test_rows, model.kept_features())).cpu()
+        confusion.index_put_((truth[test_rows], predicted), torch.tensor(1), accumulate=True)
+    return Training(model, found, confusion)
