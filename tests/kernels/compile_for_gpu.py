@@ -14,7 +14,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from lbptorch.kernels.cuda import distance, lbp, lookup, soft
+from lbptorch.kernels.cuda import distance, lbp, lookup, soft, tally
 from lbptorch.kernels.reference.distance import TERMS
 from lbptorch.patterns.pattern import make_pattern
 
@@ -54,6 +54,7 @@ def cases():
     yield "codes", lambda: lbp.codes(images, nine)
     yield "long codes", lambda: lbp.codes(images, ring._replace(points=32, radius=4.0, mapping="none"))
     yield "lookup", lambda: lookup.lookup(images, torch.zeros(1, dtype=torch.int32), 3)
+    yield "tally", lambda: tally.value_counts(images, mask, 64)
     planes, lean, rows = images.float(), torch.zeros(()), torch.zeros(2048, 2304)
     for name, pattern in {"nine": nine, "circle": ring}.items():
         gradient = torch.ones(8, pattern.pair_count, 1, len(pattern.table))

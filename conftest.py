@@ -1,0 +1,68 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _seed_and_threads():
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(params=["reference", "numba", "triton"])
+def backend(request):
+    if request.param == "triton":
+        pytest.importorskip("triton")
+    return request.param
+
+
+@pytest.fixture
+def device(backend):
+    """Where the back end under test runs. Without a GPU, Triton runs in its interpreter."""
+    return "cuda" if backend == "triton" and HAS_GPU else "cpu"
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "LBPTORCH_DATA" not in os.environ:
+        pytest.skip("set LBPTORCH_DATA to the folder with the papers' image sets")
+    return Path(os.environ["LBPTORCH_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def photo():
+    """A real 8-bit photograph, (3, 96, 112)."""
+    import skimage.data
+
+    return torch.from_numpy(skimage.data.astronaut()[64:160, 160:272]).permute(2, 0, 1).contiguous()
+
+
+@pytest.fixture(scope="session")
+def textures(tmp_path_factory):
+    """A folder per class: 9 crops each of brick, grass and gravel. Tests that change it copy it first."""
+    import skimage.data
+    from samples import write_image
+
+    root = tmp_path_factory.mktemp("textures")
+    for name in ("brick", "grass", "gravel"):
+        pixels = torch.from_numpy(getattr(skimage.data, name)())
+        for number in range(9):
+            crop = pixels[50 * number : 50 * number + 48, 100:164].expand(3, -1, -1)
+            write_image(root / name / f"{number}.png", crop)
+    return root

@@ -1,0 +1,98 @@
+"""Every back end against the per-pixel loop."""
+
+import random
+
+import oracle
+import pytest
+import torch
+from samples import random_images
+
+from lbptorch import ColorHistogram, lbp_codes, lbp_histogram
+
+PAIRS = [(0, 0), (1, 0), (0, 2), (2, 2)]
+OPERATORS = [
+    {},
+    {"radius": 2, "mapping": "uniform", "border": "reflect"},
+    {"mapping": "ri", "border": "circular"},
+    {"shape": "circle", "border": "zeros"},
+    {"shape": "circle", "points": 5, "radius": 1.5, "mapping": "riu2", "border": "replicate"},
+    {"shape": "circle", "points": 12, "radius": 2},
+    {"shape": "circle", "points": 10, "radius": 0.7, "mapping": "ri"},
+    {"shape": "circle", "points": 16, "radius": 2, "mapping": "uniform", "border": "zeros"},
+    {"shape": "circle", "points": 64, "radius": 3, "mapping": "riu2"},
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float32], ids=str)
+@pytest.mark.parametrize("options", OPERATORS, ids=str)
+def test_codes_and_counts(backend, device, options, dtype):
+    planes = random_images(1, 3, 9, 11, dtype=torch.uint16 if dtype == torch.uint16 else torch.uint8, levels=4)
+    given = (planes / 255 if dtype == torch.float32 else planes).to(device)
+    codes = lbp_codes(given, pairs=PAIRS, backend=backend, **options)
+    assert torch.equal(codes.cpu().long(), oracle.codes(planes, PAIRS, **options))
+    counts = lbp_histogram(given, pairs=PAIRS, normalize=False, backend=backend, **options)
+    assert torch.equal(counts.cpu(), oracle.counts(planes, PAIRS, counts.shape[2], **options))
+
+
+@pytest.mark.parametrize("points", [31, 32, 33, 63])
+def test_long_codes(backend, device, points):
+    planes, options = random_images(1, 1, 9, 10), {"shape": "circle", "points": points, "radius": 3.5}
+    codes = lbp_codes(planes.to(device), backend=backend, **options)
+    assert torch.equal(codes.cpu().long(), oracle.codes(planes, [(0, 0)], **options))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16, torch.int16, torch.int64], ids=str)
+def test_any_range_and_dtype(backend, device, dtype):
+    planes = (torch.randn(1, 3, 7, 8) * 300).to(dtype)
+    for options in ({}, {"shape": "circle"}):
+        codes = lbp_codes(planes.to(device), pairs=PAIRS, backend=backend, **options)
+        assert torch.equal(codes.cpu().long(), oracle.codes(planes, PAIRS, **options))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_masks_grids_and_strides(backend, device, seed):
+    pick = random.Random(seed)
+    options = pick.choice(OPERATORS[:-1]) | {"grid": (pick.randint(1, 3), pick.randint(1, 2))}
+    options["skip_zero"] = pick.random() < 0.5
+    height, width = pick.randint(7, 30), pick.randint(7, 45)
+    planes = random_images(2, 3, 2 * height, width + 3, levels=pick.choice([3, 256])).to(device)
+    planes = pick.choice([planes, planes.contiguous(memory_format=torch.channels_last), planes.mT.contiguous().mT])
+    planes = planes[:, :, ::2, 1:-2]
+    mask = (torch.rand(2, width, height) < 0.7).mT
+    counts = lbp_histogram(planes, mask, pairs=PAIRS[1:3], normalize=False, backend=backend, **options)
+    assert torch.equal(counts.cpu(), oracle.counts(planes, PAIRS[1:3], counts.shape[2], mask, **options))
+
+
+def test_empty_batch(backend, device):
+    planes = torch.zeros(0, 3, 5, 7, dtype=torch.uint8, device=device)
+    assert lbp_codes(planes, backend=backend).shape == (0, 3, 3, 5)
+    assert lbp_histogram(planes, pairs="all", backend=backend).shape == (0, 9, 256)
+    assert lbp_histogram(planes, temperature=0.1, backend=backend).shape == (0, 3, 256)
+
+
+def test_an_image_of_several_blocks(backend, device):
+    planes = random_images(1, 1, 70, 150, levels=5)
+    counts = lbp_histogram(planes.to(device), normalize=False, backend=backend)
+    assert torch.equal(counts.cpu(), oracle.counts(planes, [(0, 0)], 256))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("options", [OPERATORS[0], OPERATORS[1], OPERATORS[7]], ids=str)
+def test_cpu_tiles_and_threads_change_nothing(options, threads):
+    torch.set_num_threads(threads)
+    planes, mask = random_images(2, 3, 301, 1100, levels=6), torch.rand(301, 1100) < 0.9
+    planes[0, :, :150] = 7
+    assert torch.equal(lbp_codes(planes, **options), lbp_codes(planes, backend="reference", **options))
+    for extra in ({}, {"mask": mask, "grid": (2, 3), "skip_zero": True}):
+        ours, definition = (lbp_histogram(planes, backend=b, **options, **extra) for b in ("numba", "reference"))
+        assert torch.equal(ours, definition)
+
+
+@pytest.mark.parametrize("levels", [8, 256])
+def test_color_histograms(backend, device, levels):
+    images, mask = random_images(2, 3, 67, 71), torch.rand(2, 67, 71) < 0.5
+    layer = ColorHistogram("rgb", levels, backend=backend)
+    for chosen in (mask, None):
+        pixels = images[1, 2][mask[1]] if chosen is not None else images[1, 2].flatten()
+        expected = (pixels.long() * levels // 256).bincount(minlength=levels) / len(pixels)
+        assert torch.equal(layer(images.to(device), chosen)[1, 2].cpu(), expected)

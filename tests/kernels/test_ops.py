@@ -1,0 +1,66 @@
+"""The ops as ``torch.library`` sees them, and the Triton kernels as a GPU would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from samples import random_images
+
+import lbptorch
+from lbptorch.patterns.pattern import make_pattern
+
+PATTERN = "auto", *make_pattern(3, "all", "circle", 8, 1.5, "uniform", "reflect", (2, 1))
+IMAGES, MASK, ROWS = random_images(2, 3, 8, 9), torch.rand(2, 8, 9) < 0.5, torch.rand(5, 7)
+PLANES, LEAN = torch.rand(2, 3, 8, 9), torch.tensor(0.1)
+ARGUMENTS = {
+    "codes": (IMAGES, *PATTERN),
+    "histograms": (IMAGES, MASK, True, *PATTERN),
+    "mapped": (torch.randint(0, 9, (2, 9, 256)), True, *PATTERN),
+    "value_histograms": (IMAGES, MASK, 16, "auto"),
+    "levels": (IMAGES, "lab", "auto"),
+    "soft_counts": (PLANES.clone().requires_grad_(), LEAN.clone().requires_grad_(), MASK, *PATTERN),
+    "soft_counts_backward": (torch.rand(2, 9, 2, 59), PLANES, LEAN, MASK, *PATTERN),
+    "distances": (ROWS, ROWS[:3], ROWS[0], "intersection", "auto"),
+    "nearest": (ROWS, ROWS, None, torch.arange(5), 2, "l2", "auto"),
+}
+
+
+def test_every_op_is_listed():
+    assert lbptorch.LBPHistogram and lbptorch.nearest  # noqa: PT018 (importing them registers the ops)
+    names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("lbptorch::")}
+    assert names == {f"lbptorch::{name}" for name in ARGUMENTS}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_opcheck(name):
+    test_every_op_is_listed()
+    assert set(torch.library.opcheck(getattr(torch.ops.lbptorch, name), ARGUMENTS[name]).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_triton_kernels_compile_without_spills(capability):
+    pytest.importorskip("triton")
+    script = Path(__file__).with_name("compile_for_gpu.py")
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    output = subprocess.check_output([sys.executable, script, capability], env=environment, text=True)
+    compiled = [json.loads(line) for line in output.splitlines()]
+    assert {one["kernel"] for one in compiled} == {"_lbp", "_count", "_look_up", "_forward", "_backward", "_pair_sums"}
+    assert [one for one in compiled if one["spilled"]] == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layer", [lbptorch.LBPHistogram("lab"), lbptorch.LBPNZ(), lbptorch.color_texture()])
+def test_on_a_gpu_uint8_needs_no_host_synchronisation(layer):
+    images = random_images(4, 3, 65, 130)
+    expected, on_gpu = layer(images), images.cuda()
+    layer(on_gpu)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = layer(on_gpu)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(found.cpu(), expected)

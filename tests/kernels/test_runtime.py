@@ -1,0 +1,58 @@
+"""The CPU kernels in the places where people run them."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from samples import random_images
+from torch.utils.data import DataLoader
+
+import lbptorch
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_dataloader_workers(context):
+    torch.set_num_threads(2)
+    layer, images = lbptorch.LBPHistogram("hsv"), random_images(32, 3, 128, 128, levels=40)
+    expected = layer(images)  # the thread pool exists before the fork
+    loader = DataLoader(list(images), 16, num_workers=2, collate_fn=layer, multiprocessing_context=context, timeout=300)
+    assert torch.equal(torch.cat(list(loader)), expected)
+    assert torch.get_num_threads() == 2
+
+
+def test_several_threads_fill_one_colour_table():
+    torch.set_num_threads(2)
+    batches = [random_images(3, 3, 150, 150, levels=50) + 20 * n for n in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lbptorch.LBPHistogram("xyz"), batches))
+    assert torch.equal(torch.cat(found), lbptorch.LBPHistogram("xyz", backend="reference")(torch.cat(batches)))
+
+
+def test_without_any_writable_cache_folder(tmp_path):
+    """Files stand where the folders would go, which stops root too."""
+    package = shutil.copytree(
+        Path(lbptorch.__file__).parent, tmp_path / "lbptorch", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for blocked in (package / "kernels/cpu/__pycache__", tmp_path / "home"):
+        blocked.touch()
+    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
+    code = "import lbptorch, torch; print(lbptorch.__file__, int(lbptorch.lbp_codes(torch.ones(1, 3, 3).byte())))"
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | homes, text=True)
+    assert output.split() == [str(package / "__init__.py"), "255"]
+
+
+def test_heavy_libraries_wait_until_they_are_needed():
+    code = """if True:
+        import sys, lbptorch.cli
+        print("torch" in sys.modules)
+        import lbptorch, torch
+        layer = lbptorch.LBPHistogram()
+        print(sorted({"numba", "kornia", "lightning", "triton", "torch._dynamo"} & set(sys.modules)))
+        layer(torch.zeros(1, 3, 5, 5).byte())
+        print(sorted({"kornia", "lightning", "torch._dynamo"} & set(sys.modules)))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "[]", "[]"]
