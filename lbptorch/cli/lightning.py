@@ -29,6 +29,8 @@ def launched_fabric(device: str | None, devices: int | None) -> Fabric:
     """Join the processes that torchrun or SLURM started, or start ``devices`` of them here."""
     nodes = int(os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_NNODES") or 1)
     processes = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_NTASKS") or nodes)
-    fabric = Fabric(device or "auto", "ddp", devices or processes // nodes, nodes)
+    fabric = Fabric(
+        accelerator=device or "auto", strategy="ddp", devices=devices or processes // nodes, num_nodes=nodes
+    )
     fabric.launch()
     return fabric

@@ -6,7 +6,7 @@ from torch import Tensor
 from lbptorch.color.spaces import SPACES
 
 # Exact halves, which I1I2I3 and hue are full of, come out of float64 a hair to either side.
-_TIE = 1e-9
+_TIE = 2**-30
 
 
 def full_scale(dtype: torch.dtype) -> int:
@@ -34,5 +34,6 @@ def exact_levels(images: Tensor, space: str) -> Tensor:
         rgb = torch.where(excess <= 0, whole.double() / 255, images.double()).clamp(0, 1)
     else:
         rgb = images.double() / top
-    levels = (SPACES[space].shares(rgb) * top + (0.5 + _TIE)).floor().clamp(0, top)
+    raised = SPACES[space].shares(rgb) * top + 0.5
+    levels = ((raised / _TIE + 1) * _TIE).floor().clamp(0, top)  # ONNX export would drop a plain + _TIE
     return levels.int().to(level_dtype(images.dtype))

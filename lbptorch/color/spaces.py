@@ -22,18 +22,20 @@ class Space(NamedTuple):
         return torch.stack([(values - low) / (high - low) for values, (low, high) in components], dim=-3)
 
 
-def _kornia(name: str) -> Callable[[Tensor], Tensor]:
-    def convert(rgb: Tensor) -> Tensor:
+def _kornia(name: str) -> Callable[..., Tensor]:
+    def convert(rgb: Tensor, **options: Tensor) -> Tensor:
         from kornia import color  # takes a second, which RGB need not wait for
 
-        return getattr(color, f"rgb_to_{name}")(rgb)
+        return getattr(color, f"rgb_to_{name}")(rgb, **options)
 
     return convert
 
 
 def _with_hue(name: str) -> Callable[[Tensor], Tensor]:
     def convert(rgb: Tensor) -> Tensor:
-        components = _kornia(name)(rgb)
+        # kornia's own epsilon decides some roundings, and ONNX export would drop it if it were a constant.
+        is_exporting = torch.onnx.is_in_onnx_export()
+        components = _kornia(name)(rgb, **{"eps": (rgb[:, 0] > -1).to(rgb.dtype) * 1e-8} if is_exporting else {})
         if not rgb.requires_grad:
             return components
         # Hue and saturation mean nothing within half a level of grey, and their gradients explode there.
@@ -64,7 +66,8 @@ _UNIT, _CENTRED, _CIRCLE = (0.0, 1.0), (-0.5, 0.5), (0.0, 2 * math.pi)
 SPACES = {
     "rgb": Space(lambda rgb: rgb, {"R": _UNIT, "G": _UNIT, "B": _UNIT}),
     "gray": Space(_gray, {"Y": _UNIT}),
-    "yuv": Space(_kornia("yuv"), {"Y": _UNIT, "U": (-0.436, 0.436), "V": (-0.615, 0.615)}),
+    # In thousandths, because ONNX export rounds a Python number such as 0.436 to float32.
+    "yuv": Space(lambda rgb: _kornia("yuv")(rgb) * 1000, {"Y": (0, 1000), "U": (-436, 436), "V": (-615, 615)}),
     "i1i2i3": Space(_i1i2i3, {"I1": _UNIT, "I2": _CENTRED, "I3": _CENTRED}),
     "hsv": Space(_with_hue("hsv"), {"H": _CIRCLE, "S": _UNIT, "V": _UNIT}),
     "hls": Space(_with_hue("hls"), {"H": _CIRCLE, "L": _UNIT, "S": _UNIT}),

@@ -61,7 +61,8 @@ def read_barktex(root: Path) -> Collection:
     """
     found = read_outex(root) if is_outex(root) else read_folders(root, _files("BarkTex", root))
     is_ready = min(read_image(found.file(found.items[0])).shape[1:]) < 2 * _BARK_CROP
-    crops = [None] if is_ready else [(*corner, _BARK_CROP) for corner in product((-_BARK_CROP, 0), repeat=2)]
+    quarters = [(top, left, _BARK_CROP) for top, left in product((-_BARK_CROP, 0), repeat=2)]
+    crops = [None] if is_ready else quarters
     seen: Counter[object] = Counter()
     items = []
     for item in sorted(found.items, key=lambda item: _natural(item.path)):

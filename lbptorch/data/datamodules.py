@@ -92,7 +92,12 @@ class ImageDataModule(LightningDataModule):
         dataset = replace(images, transform=nn.Sequential(*transforms) if transforms else None)
         pinned = torch.cuda.is_available()
         return DataLoader(
-            dataset, self.batch_size, shuffle, num_workers=self.num_workers, collate_fn=collate, pin_memory=pinned
+            dataset,
+            batch_size=self.batch_size,
+            shuffle=shuffle,
+            num_workers=self.num_workers,
+            collate_fn=collate,
+            pin_memory=pinned,
         )
 
 

@@ -141,7 +141,8 @@ def _survey(folder: Path, source: Source, runs: list[Any]) -> tuple[list[str], l
 
 def _commit(folder: Path, header: dict[str, Any], source: Source, files: list[str], failures: list[Any]) -> None:
     """Replace the manifest in one step, and only then remove what it no longer names."""
-    listed, labels = [], set()
+    listed = []
+    labels: set[Any] = set()
     for file in files:
         paths, own_labels, splits, groups, *_ = zip(*shards.read_records(folder / file), strict=True)
         listed.append({"file": file, "paths": paths, "labels": own_labels, "splits": splits, "groups": groups})

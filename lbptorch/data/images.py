@@ -12,9 +12,10 @@ from torch import Tensor
 from lbptorch.nn.storage import PathLike
 
 # The last row cannot be decoded. Such files are listed all the same, to be reported rather than overlooked.
-_SUFFIXES = tuple(
-    ".jpg .jpeg .jpe .jfif .png .bmp .dib .tif .tiff .ppm .pgm .pbm .pnm .webp .ras .sr .im1 .gif .jp2 .avif "
-    ".heic .heif .jxl .psd .tga".split()
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".dib", ".tif", ".tiff", ".webp", ".gif", ".jp2", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".ras", ".sr", ".im1"),
+    *(".heic", ".heif", ".jxl", ".psd", ".tga"),
 )
 _LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 

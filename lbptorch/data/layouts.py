@@ -1,6 +1,7 @@
 """The general layouts of a dataset: a folder per class, and a CSV list."""
 
 import re
+import sys
 from pathlib import Path
 
 from lbptorch.data.collection import Collection, Item, collect
@@ -25,11 +26,11 @@ def read_folders(root: Path, files: list[str] | None = None) -> Collection:
     is_split = "train" in splits.values()
     if is_split and (others := sorted(folder for folder, split in splits.items() if split is None)):
         raise ValueError(f"{root} has a training folder, so {others[0]!r} beside it is neither a split nor a class")
-    items, names = [], {}
+    items = []
     for path in paths:
         *folders, _ = path.split("/", 2)
         label = folders[is_split] if len(folders) > is_split else None
-        items.append(Item(path, names.setdefault(label, label), splits[folders[0]] if is_split and folders else None))
+        items.append(Item(path, label and sys.intern(label), splits[folders[0]] if is_split and folders else None))
     return collect(root, items, "folders")
 
 

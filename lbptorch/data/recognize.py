@@ -1,5 +1,6 @@
 """Opens a dataset whatever its layout."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from lbptorch.data import benchmarks
@@ -7,7 +8,7 @@ from lbptorch.data.collection import Collection
 from lbptorch.data.layouts import read_folders, read_list
 from lbptorch.nn.storage import PathLike
 
-_READERS = {
+_READERS: dict[str, Callable[[Path], Collection]] = {
     "folders": read_folders,
     "list": read_list,
     "outex": benchmarks.read_outex,

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -18,7 +18,7 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 
 
-def read_columns(path: Path, columns: dict[str, Sequence[str]]) -> list[tuple[int, dict[str, str]]]:
+def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[int, dict[str, str]]]:
     """The line number and the filled cells of each row below the header.
 
     ``columns`` gives the names that each column may go by. The header is the first row that has the first one.

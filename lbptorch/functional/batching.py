@@ -40,7 +40,7 @@ def map_to_maps(function: BatchFunction, images: Images, mask: Images | None = N
         raise ValueError("the list of images is empty")
     if mask is not None and len(mask) != len(images):
         raise ValueError(f"{len(images)} images need as many masks, got {len(mask)}")
-    results = {}
+    results: dict[int, Tensor] = {}
     for members in _alike(images):
         batch = stack([images[i] for i in members])
         masks = None if mask is None else torch.cat([_one_mask(mask[i], batch[:1]) for i in members])

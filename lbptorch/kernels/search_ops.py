@@ -97,7 +97,7 @@ def _least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Tensor], Ten
 
 def _screened_least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Tensor], Tensor], backend: str) -> Hits:
     """For L2: a matrix product, which is faster but inexact, names candidates, which are then measured."""
-    is_precise = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")
+    is_precise = torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
     if len(x) < 16 or len(y) < 32 * (k + _SPARE_CANDIDATES) or not is_precise or not y.is_contiguous():
         return _least(x, y, k, measure, backend)
     longest = []

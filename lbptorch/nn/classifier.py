@@ -33,7 +33,7 @@ class ImageClassifier(Configured):
         classes: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        self.features = color_texture() if features is None else features
+        self.features: Any = color_texture() if features is None else features
         self.head: Any = KernelRidge() if head is None else head
         self.selector = selector
         self.classes = None if classes is None else list(classes)
@@ -49,7 +49,7 @@ class ImageClassifier(Configured):
         self.head.fit(features, labels, *grouping)
         return self
 
-    def kept_features(self) -> nn.Module:
+    def kept_features(self) -> Any:
         """The module whose output the head takes."""
         if self.selector is None:
             return self.features

@@ -88,7 +88,7 @@ class PCAWhitening(Fitted):
         squares, vectors = squares.flip(0)[:count].clamp(min=1e-30), vectors.flip(1)[:, :count].to(x.dtype)
         axes = F.normalize(centred.T @ vectors, dim=0) if by_row else vectors
         deviations = (squares / max(len(x) - 1, 1)).sqrt()
-        self.projection = axes / (deviations**self.power).to(x.dtype)
+        self.projection = (axes / (deviations**self.power).to(x.dtype)).contiguous()
 
 
 class Pipeline(Head):

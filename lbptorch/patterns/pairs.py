@@ -21,10 +21,11 @@ def channel_pairs(pairs: Pairs, channels: int) -> list[tuple[int, int]]:
         return [(c, k) for c in range(channels) for k in range(c if pairs == "opponent" else 0, channels)]
     if not isinstance(pairs, Sequence) or not pairs or not all(_is_pair(pair) for pair in pairs):
         raise ValueError(f"pairs must be a name or a list of (centre, neighbour) planes, got {pairs!r}")
-    for pair in pairs:
+    listed = [(int(pair[0]), int(pair[1])) for pair in pairs]
+    for pair in listed:
         if min(pair) < 0 or max(pair) >= channels:
-            raise ValueError(f"pair {tuple(pair)} names a plane outside the {channels} channel(s)")
-    return [(int(centre), int(neighbour)) for centre, neighbour in pairs]
+            raise ValueError(f"pair {pair} names a plane outside the {channels} channel(s)")
+    return listed
 
 
 def _is_pair(pair: object) -> bool:

@@ -8,7 +8,6 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-
 from lbptorch.functional.batching import Images
 from lbptorch.nn.base import Configured
 from lbptorch.nn.storage import checked_version, from_settings, to_settings
@@ -125,8 +124,10 @@ class Task(LightningModule):
         """Rebuilds lbptorch's own modules from their saved settings; pass any others as keywords."""
         saved = torch.load(Path(checkpoint_path), "cpu", weights_only=True, mmap=True).get("lbptorch", {})
         parts = checked_version(saved, checkpoint_path, "checkpoint", CHECKPOINT_VERSION)["parts"]
-        arguments = {name: from_settings(settings) for name, settings in parts.items()} | kwargs
-        return super().load_from_checkpoint(checkpoint_path, map_location, **{"weights_only": True} | arguments)
+        arguments: dict[str, Any] = {name: from_settings(settings) for name, settings in parts.items()}
+        return super().load_from_checkpoint(
+            checkpoint_path, map_location, **arguments | {"weights_only": True} | kwargs
+        )
 
     def _log_scores(self, stage: str) -> None:
         # The metric has already combined the processes, so averaging them again changes nothing.

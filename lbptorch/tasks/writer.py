@@ -20,7 +20,7 @@ class PredictionWriter(Callback):
         self._deal = Deal(trainer, trainer.predict_dataloaders)
         self._batches: list[list[Tensor]] = []
 
-    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:  # type: ignore[override]
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:
         places, count = self._deal.next(len(outputs))
         self._batches.append([places, outputs[:count].cpu()])
 

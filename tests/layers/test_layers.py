@@ -37,7 +37,9 @@ def test_several_radii_and_mappings_are_the_single_ones_side_by_side(photo):
     assert layer(photo).numel() == layer.out_features
 
 
-@pytest.mark.parametrize("layer", [LBPHistogram(radius=(1, 2), grid=(2, 1)), lbptorch.color_texture()], ids=["lbp", "join"])
+@pytest.mark.parametrize(
+    "layer", [LBPHistogram(radius=(1, 2), grid=(2, 1)), lbptorch.color_texture()], ids=["lbp", "join"]
+)
 def test_select_gives_those_histograms(photo, layer):
     chosen = torch.randperm(len(layer.names))[:12]
     narrowed = layer.select(chosen)

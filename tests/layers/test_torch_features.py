@@ -15,8 +15,12 @@ from lbptorch import LBP, LBPNZ, ColorHistogram, Join, LBPHistogram, LBPPool2d, 
 LAYERS = {
     "codes": lambda: LBP(shape="circle", mapping="uniform", border="reflect"),
     "nine": LBPHistogram,
-    "lab": lambda: LBPHistogram("lab", "within", radius=(1, 2), mapping=("uniform", "ri"), grid=(2, 3), keep=(7, 2, 20, 50)),
-    "circle": lambda: LBPHistogram(None, "within", shape="circle", points=12, radius=1.5, mapping="riu2", border="zeros"),
+    "lab": lambda: LBPHistogram(
+        "lab", "within", radius=(1, 2), mapping=("uniform", "ri"), grid=(2, 3), keep=(7, 2, 20, 50)
+    ),
+    "circle": lambda: LBPHistogram(
+        None, "within", shape="circle", points=12, radius=1.5, mapping="riu2", border="zeros"
+    ),
     "lbpnz": LBPNZ,
     "pool": lambda: LBPPool2d(4, "hsv", mapping="riu2"),
     "join": lambda: Join([LBPHistogram("yuv", "within"), ColorHistogram("yuv")]),
@@ -76,7 +80,10 @@ def test_export(name, tmp_path):
 @every_layer
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8], ids=str)
 def test_onnx(name, dtype, tmp_path):
-    layer, (first, second) = LAYERS[name]().eval(), [(x * 255).round().byte() if dtype == torch.uint8 else x for x in batches()]
+    layer, (first, second) = (
+        LAYERS[name]().eval(),
+        [(x * 255).round().byte() if dtype == torch.uint8 else x for x in batches()],
+    )
     torch.onnx.export(layer, (first,), tmp_path / "layer.onnx", dynamic_shapes=ANY_SIZE, dynamo=True, verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "layer.onnx")
     (found,) = session.run(None, {session.get_inputs()[0].name: second.numpy()})

@@ -148,7 +148,7 @@ def _fraction(term: int, x: Row, y: Row, weights: Array | None, first: int, k: i
     a, b = x[0][k], y[0][k]
     if term == _MINIMUM:
         top = a if a < b else b
-    elif term == _SQUARED or term == _CHI2:
+    elif _SQUARED <= term <= _CHI2:
         top = (a - b) * (a - b)
     else:
         top = abs(a - b)

@@ -4,6 +4,7 @@ Every array here has a row per quantity and a column per pixel, so each loop vec
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import uint64
@@ -12,6 +13,8 @@ from lbptorch.kernels.cpu.gather import fill
 from lbptorch.kernels.cpu.runtime import Array, helper
 from lbptorch.kernels.cpu.tiles import Tiling
 from lbptorch.patterns.neighbourhood import WEIGHT_BITS
+
+Real = Any  # float32 or float64, as the planes are
 
 vectorised = partial(helper, fastmath={"contract", "reassoc", "nsz"})
 
@@ -171,7 +174,7 @@ def _finish_slopes(total: Array, one: Array, keep: Array, bits: int, size: int, 
 
 
 @helper(forceinline=True)
-def _taps(tiling: Tiling, point: int, plane: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
+def _taps(tiling: Tiling, point: int, plane: int) -> tuple[tuple[int, ...], tuple[Real, ...]]:
     a, b, c, d = tiling.taps[point]
     _, weight_b, weight_c, weight_d, _ = tiling.weights[point]
     unit = np.float32(2.0**-WEIGHT_BITS)
@@ -180,16 +183,16 @@ def _taps(tiling: Tiling, point: int, plane: int) -> tuple[tuple[int, ...], tupl
 
 
 @helper(forceinline=True)
-def _flushed(chance: float) -> float:
+def _flushed(chance: Real) -> Real:
     return chance if chance > _NEGLIGIBLE else _0
 
 
 @helper(forceinline=True, fastmath={"contract"})
-def _exp_of_minus(x: float) -> float:
+def _exp_of_minus(x: Real) -> Real:
     """Numba has no vector ``exp``. For float32: a Taylor series of exp(-x / 32), squared five times."""
     if isinstance(x, np.float64):
         return np.exp(-x)
-    small, value = min(x, np.float32(18)) * np.float32(-1 / 32), _1
+    small, value = np.minimum(x, np.float32(18)) * np.float32(-1 / 32), _1
     for term in range(7, 0, -1):
         value = _1 + value * (small * np.float32(1 / term))
     for _ in range(5):

@@ -117,5 +117,5 @@ def _bit(centre: tl.tensor, at: tl.tensor, pitch: tl.tensor, SAMPLE: tl.constexp
         a, b, c, d = a.to(WIDE), tl.load(at_b).to(WIDE), tl.load(at_c).to(WIDE), tl.load(at_d).to(WIDE)
         brightest = tl.maximum(tl.maximum(a, b), tl.maximum(c, d))
         rise = SAMPLE[7] * (brightest - a) + SAMPLE[4] * (b - a) + SAMPLE[5] * (c - a) + SAMPLE[6] * (d - a)
-        a += rise * 0.5**_WEIGHT_BITS if WIDE == tl.float64 else rise >> _WEIGHT_BITS
+        a += rise * 0.5**_WEIGHT_BITS if tl.float64 == WIDE else rise >> _WEIGHT_BITS
     return a >= centre.to(a.dtype)

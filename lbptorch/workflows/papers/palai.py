@@ -63,7 +63,7 @@ def _retrieval(data: Collection, grey: Tensor, sides: Tensor, folds: Folds) -> I
     labels, depth = data.labels, min(_DEPTH, min(len(train) for train, _ in folds))
     truly_fused = LBPCWIndex().fit(sides, labels).fuse(sides, labels)
     rows: list[list[Cell]] = []
-    results = {}
+    results: dict[str, dict[str, Tensor]] = {}
     for feature, x, leaked, kind in (("LBP", grey, grey, Index), ("LBPCW", sides, truly_fused, LBPCWIndex)):
         for metric, paper in published.PRECISION[feature].items():
             leaking = evaluate_retrieval(Index(metric).fit(leaked, labels), leaked, labels, depth=depth)

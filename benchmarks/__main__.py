@@ -1,0 +1,32 @@
+"""python -m benchmarks [SUITE…] [--threads N] [--device cuda]. Prints Markdown tables."""
+
+import argparse
+import platform
+
+import threadpoolctl
+import torch
+
+from benchmarks import accuracy, files, histograms, search
+
+QUICK = {
+    "histograms": histograms.against_peers,
+    "inputs": histograms.across_inputs,
+    "search": search.against_peers,
+    "heads": search.heads,
+    "extraction": files.extraction,
+    "interfaces": files.interfaces,
+}
+SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "layer": accuracy.layer}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"by default {', '.join(QUICK)}; also {', '.join(SLOW)}")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="for lbptorch and every peer")
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    options = parser.parse_args()
+    threadpoolctl.threadpool_limits(options.threads)
+    torch.set_num_threads(options.threads)
+    hardware = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
+    print(f"{hardware}, {options.threads} thread(s), torch {torch.__version__}")
+    for name in options.suites or QUICK:
+        (QUICK | SLOW)[name](options.device)

@@ -1,0 +1,151 @@
+import io
+import shutil
+
+import pytest
+import torch
+from samples import random_images, write_image
+
+from lbptorch import BarkTexDataModule, CorelDataModule, OutexDataModule, WangDataModule, open_dataset
+from lbptorch.data.tables import write_csv
+
+CLEAN = "path,label,split,group\na.png,oak,train,1\nb c.png,élm,test,2\n"
+SAVED_AS = {
+    "crlf and bom": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "semicolons": "sep=;\n" + CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " , "),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "title and case": "Trees, 2024\n\n" + CLEAN.replace("path,label", "Path,LABEL").replace("test", "Test"),
+    "other columns": 'Group,Note,Split,Class,File name\n1,"x, y",training,oak,./a.png\n2,,test,élm,"b c.png"',
+}
+
+
+def touch(root, names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def listed(tmp_path, text):
+    (tmp_path / "list.csv").write_bytes(text.encode())
+    return open_dataset(tmp_path / "list.csv")
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_list_reads_alike_however_it_was_saved(tmp_path, form):
+    rows = [item[:4] for item in listed(tmp_path, SAVED_AS[form]).items]
+    assert rows == [("a.png", "oak", "train", "1"), ("b c.png", "élm", "test", "2")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.png,oak\n", "header row"),
+        ("path,file\na,b\n", "more than one column"),
+        ("path,label\na,b.png,oak\n", "line 2: more cells"),
+        ('path,label\n"a.png,oak\nb.png,elm\n', "line 3"),
+        ("path\na.png\na.png\n", "already listed on line 2"),
+        ("path,label\na.png,Oak\nb.png,oak\n", "one class"),
+        ("path,split\na.png,train\nb.png,\n", "line 3: the split"),
+        ("path,label,split,group\na,x,train,g\nb,x,test,g\n", "both sides"),
+        ("path,label,split\na,x,train\nb,y,test\n", "no training image has the class 'y'"),
+    ],
+)
+def test_an_ambiguous_or_leaking_list_is_refused(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        listed(tmp_path, text).check_honest()
+
+
+@pytest.mark.parametrize("form", [("\n", "\r\n"), (" ", "\t"), (" ", ";"), ("\n", ",\n\n"), ("2\n", "\ufeff2\n")])
+def test_outex_split_files_read_alike(tmp_path, form):
+    root = touch(tmp_path, ["images/a.bmp", "problems.txt", "001/train.txt"])
+    texts = {"classes": "2\noak 5 1\nelm 9 1\n", "train": "2\na.bmp 5\nb.bmp 9\n", "test": "2\nc.bmp 9\nd.bmp 5\n"}
+    for name, text in texts.items():
+        (root / f"001/{name}.txt").write_bytes(text.replace(*form).encode())
+    found = OutexDataModule(root, problem=1).collection
+    assert (found.classes, found.labels.tolist(), found.rows("test")) == (["oak", "elm"], [0, 1, 1, 0], [2, 3])
+    (root / "001/test.txt").write_text("2\nc.bmp 9\n")
+    with pytest.raises(ValueError, match="announces 2 entries and has 1"):
+        _ = OutexDataModule(root, problem=1).collection
+
+
+def test_the_official_outex_files(data):
+    found = OutexDataModule(data / "formats/Outex_TC_00012", problem="001").collection
+    assert (len(found.classes), len(found.rows("train")), len(found.rows("test"))) == (24, 480, 4320)
+    assert found[0][0].shape == (3, 128, 128)
+
+
+def test_a_split_is_seeded_stratified_and_keeps_groups_whole(tmp_path):
+    rows = [f"{n}.png,{'ab'[n >= 16]},{n // 2}" for n in range(24)] + ["x.png,c,"]
+    found = listed(tmp_path, "\n".join(["path,label,group", *rows]))
+    split = found.with_split(0.25, seed=3).check_honest()
+    assert split.part("test").labels.bincount(minlength=3).tolist() == [4, 2, 0]
+    assert split.items == found.with_split(0.25, seed=3).items != found.with_split(0.25, seed=4).items
+    folds = [found.with_fold(fold, 4) for fold in range(4)]
+    assert sorted(row for fold in folds for row in fold.rows("test")) == list(range(25))
+    assert all(fold.part("test").labels.bincount()[:2].tolist() == [4, 2] for fold in folds)
+
+
+def test_train_and_test_folders_are_kept(tmp_path):
+    root = touch(tmp_path, ["Training_set/a/1.png", "Training_set/b/deep/2.png", "test_set/b/3.png"])
+    assert [item[1:3] for item in open_dataset(root).with_split().items] == [
+        ("a", "train"),
+        ("b", "train"),
+        ("b", "test"),
+    ]
+    with pytest.raises(ValueError, match="neither a split nor a class"):
+        open_dataset(touch(root, ["other/4.png"]))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [lambda n: f"{n + 1}.jpg", lambda n: f"{n}.jpeg", lambda n: f"{n // 100}_{n}.jpg", lambda n: f"{n // 100}/{n}.jpg"],
+)
+def test_corel_layouts(tmp_path, name):
+    found = CorelDataModule(touch(tmp_path, map(name, range(300))), folds=5).collection
+    assert dict(zip((item.path for item in found.items), found.labels.tolist(), strict=True)) == {
+        name(n): n // 100 for n in range(300)
+    }
+    assert found.part("test").labels.bincount().tolist() == [20] * 3
+
+
+def test_numbered_photos_get_no_invented_labels(tmp_path):
+    assert not open_dataset(touch(tmp_path / "holiday", [f"{n}.jpg" for n in range(1000)])).classes
+    wang = open_dataset((tmp_path / "holiday").rename(tmp_path / "wang1k"))
+    assert wang.items[345][:3] == ("345.jpg", "bus", "test")
+
+
+def test_barktex_is_built_from_photos_or_taken_as_it_is(tmp_path):
+    photo = random_images(3, 256, 384)
+    for kind in "ab":
+        for number in range(4):
+            write_image(tmp_path / f"photos/{kind}/{number}.ppm", photo)
+    built = BarkTexDataModule(tmp_path / "photos").collection
+    assert built.part("test").labels.bincount().tolist() == built.part("train").labels.bincount().tolist() == [8, 8]
+    assert not {item.path for item in built.part("train").items} & {item.path for item in built.part("test").items}
+    quarters = [built[n][0] for n in range(4)]
+    assert torch.equal(
+        torch.cat([torch.cat(quarters[:2], 2), torch.cat(quarters[2:], 2)], 1), photo[:, 64:192, 128:256]
+    )
+
+    for number, item in enumerate(built.items):
+        write_image(tmp_path / f"suite/{item.label}/{number:06}.bmp", built[number][0])
+    ready = BarkTexDataModule(tmp_path / "suite").collection
+    assert (ready.rows("test"), ready.groups.tolist()) == (built.rows("test"), built.groups.tolist())
+    for item in ready.items:
+        (tmp_path / f"split/{item.split}/{item.label}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(ready.file(item), tmp_path / f"split/{item.split}/{item.label}")
+    assert len(BarkTexDataModule(tmp_path / "split").collection.part("train").groups.unique()) == 4
+
+
+@pytest.mark.parametrize("kind", [OutexDataModule, BarkTexDataModule, WangDataModule, CorelDataModule])
+def test_missing_data_says_where_to_get_it(tmp_path, kind):
+    with pytest.raises(FileNotFoundError, match="get it from http"):
+        kind(tmp_path / "absent").train_dataloader()
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    write_csv(text := io.StringIO(), ["a", "b"], [["=1+1", -2], ["@x, y", "ok"]])
+    assert text.getvalue() == "a,b\n'=1+1,-2\n\"'@x, y\",ok\n"

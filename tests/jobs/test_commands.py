@@ -1,0 +1,103 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from samples import random_images, write_image
+
+import lbptorch as lbp
+from lbptorch.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        assert main([str(argument) for argument in arguments]) == status
+        output = capsys.readouterr()
+        return output.err if status == 2 else json.loads(output.out) if "--json" in arguments else output.out
+
+    return run
+
+
+def pictures(folder):
+    return sorted(path.stem for path in folder.glob("*.png") if lbp.read_image(path).float().std() > 10)
+
+
+def test_demo(run):
+    result = run("demo", "--json")
+    assert 1 >= result["accuracy"] > result["methods"]["porebski"] > 0.7
+
+
+@pytest.mark.parametrize("method", ["default", "selected", "porebski", "palai"])
+def test_train_then_predict(run, textures, tmp_path, method):
+    summary = run("train", textures, "--method", method, "--out", tmp_path / "model", "--json")
+    assert (summary["train_images"], summary["test_images"]) == (12, 15)
+    rows = list(csv.DictReader(io.StringIO(run("predict", tmp_path / "model", textures))))
+    right = sum(row["path"].split("/")[-2] == row["label"] for row in rows)
+    if method != "palai":  # grey images have no LBPNZ
+        assert right == pytest.approx(12 + 15 * summary["accuracy"])
+        assert summary["accuracy"] > 0.6
+    assert all(bool(row["probability"]) == (method in ("default", "selected")) for row in rows)
+
+
+def test_predict_goes_on_past_a_bad_file_and_overwrites_no_input(run, textures, tmp_path):
+    model, bad = tmp_path / "model", tmp_path / "bad.jpg"
+    run("train", textures, "--test-fraction", 0, "--out", model)
+    bad.write_text("not an image")
+    result = run("predict", model, bad, textures / "grass/0.png", "--json", "--out", tmp_path / "out.csv", status=1)
+    assert [one["label"] for one in result["predictions"]] == ["grass"]
+    assert [one["path"] for one in result["failures"]] == [str(bad)]
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 2
+    run("predict", model, textures, "--out", tmp_path / "out.csv")
+    run("train", textures, "--out", model)
+    assert "choose another name" in run("predict", model, textures, "--out", model, status=2)
+    assert "choose another name" in run("train", textures, "--out", bad, status=2)
+
+
+def test_extract_search_and_evaluate(run, textures, tmp_path):
+    photos, store, plots = shutil.copytree(textures, tmp_path / "photos"), tmp_path / "store", tmp_path / "plots"
+    (photos / "grass").rename(photos / "=$gr{ass$")
+    assert run("extract", photos, "--out", store, "--json") == {"rows": 27, "computed": 27, "failures": []}
+    hits = list(csv.DictReader(io.StringIO(run("search", store, textures / "grass/2.png", "-k", 3, "--plots", plots))))
+    assert [hit["label"] for hit in hits] == ["'=$gr{ass$"] * 3
+    assert hits[0]["path"].endswith("/2.png")
+    assert 0.6 < run("search", store, "--evaluate", "--json", "--plots", plots)["precision_at_10"] <= 0.8
+    assert pictures(plots) == ["confusion", "hits-1-2", "pr-curve"]
+    assert "only for scoring" in run("search", store, "--evaluate", "--ranking", "class-aware", status=2)
+    (photos / "brick/empty.png").touch()
+    assert run("extract", photos, "--out", store, "--json", status=1)["failures"][0]["path"] == "brick/empty.png"
+
+
+def test_extract_starts_its_own_processes(textures, tmp_path):
+    command = ["extract", textures, "--out", tmp_path, "--method=porebski", "--device=cpu", "--devices=2", "--json"]
+    output = subprocess.check_output([sys.executable, "-m", "lbptorch", *command], timeout=400)
+    assert json.loads(output)["rows"] == len(lbp.FeatureStore(tmp_path)) == 27
+
+
+def test_pictures(run, textures, photo, tmp_path):
+    run("show", write_image(tmp_path / "in/photo.png", photo), "--plots", tmp_path)
+    run("train", textures, "--method", "porebski", "--space", "hsv", "--plots", tmp_path)
+    assert pictures(tmp_path) == ["code-maps", "confusion", "histograms", "lab-sides", "selection"]
+
+
+def test_mistakes_get_one_line(run, textures, tmp_path):
+    assert "no file or folder" in run("train", tmp_path / "absent", status=2)
+    assert "get it from" in run("train", tmp_path / "Outex_TC_00013", status=2)
+    assert "at least two classes" in run("train", textures / "brick", status=2)
+    assert "unknown method" in run("train", textures, "--method", "best", status=2)
+    assert "not a feature store" in run("search", textures, "--evaluate", status=2)
+    assert "not an lbptorch model" in run("predict", textures / "brick/0.png", textures, status=2)
+    assert "outex.oulu.fi" in run("reproduce", tmp_path, status=2)
+
+
+def test_reproduce_barktex(run, tmp_path):
+    for number in range(12):
+        image = random_images(3, 128, 128, levels=2 + number % 3)
+        write_image(tmp_path / f"BarkTex/{number % 3}/{number}.png", image)
+    ranking, rates = run("reproduce", tmp_path, "--json", "--plots", tmp_path)["tables"]
+    assert len(ranking["rows"]) == 36
+    assert dict(zip(rates["columns"], rates["rows"][0], strict=True))["ours, OCLBP"] == 1
+    assert pictures(tmp_path) == ["barktex-selection-curve"]
