@@ -125,9 +125,8 @@ class Task(LightningModule):
         saved = torch.load(Path(checkpoint_path), "cpu", weights_only=True, mmap=True).get("lbptorch", {})
         parts = checked_version(saved, checkpoint_path, "checkpoint", CHECKPOINT_VERSION)["parts"]
         arguments: dict[str, Any] = {name: from_settings(settings) for name, settings in parts.items()}
-        return super().load_from_checkpoint(
-            checkpoint_path, map_location, **arguments | {"weights_only": True} | kwargs
-        )
+        arguments |= {"weights_only": True} | kwargs
+        return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)
 
     def _log_scores(self, stage: str) -> None:
         # The metric has already combined the processes, so averaging them again changes nothing.

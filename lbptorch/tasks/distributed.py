@@ -10,19 +10,22 @@ from torch.utils.data import DistributedSampler
 
 
 class Deal:
-    """Follows one pass over a loader, to know where each sample of this process stands in the whole."""
+    """Follows one pass over a loader, to know where each sample of this process stands in the dataset."""
 
     def __init__(self, trainer: Trainer, loader: Any) -> None:
-        sampler = getattr(loader, "sampler", None)
+        sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
         self.rank, self.processes, self.seen = trainer.global_rank, trainer.world_size, 0
-        self.total = len(loader.dataset) if isinstance(sampler, DistributedSampler) else torch.inf
+        self.places = None
+        if isinstance(sampler, DistributedSampler):  # which Lightning shuffles for training
+            without_repeats = len(range(self.rank, len(sampler.dataset), self.processes))  # type: ignore[arg-type]
+            self.places = torch.tensor(list(sampler)[:without_repeats], dtype=torch.int64)
 
     def next(self, count: int) -> tuple[Tensor, int]:
         """The places of the next ``count`` samples that are not repeats, and how many those are."""
-        places = torch.arange(self.seen, self.seen + count) * self.processes + self.rank
-        self.seen += count
-        places = places[places < self.total]
-        return places, len(places)
+        start, self.seen = self.seen, self.seen + count
+        if self.places is None:
+            return torch.arange(start, self.seen) * self.processes + self.rank, count
+        return self.places[start : self.seen], len(self.places[start : self.seen])
 
 
 def gather_in_order(batches: Sequence[Sequence[Tensor]]) -> list[Tensor]:
