@@ -34,7 +34,7 @@ def against_peers(device: str) -> None:
         few = images[:: len(images) // (24 if device == "cpu" else 256)]
         forms = {"F.unfold": peers.unfold_histograms, "torch slices": peers.sliced_histograms}
         if name == "photos":
-            forms["torch.compile"] = torch.compile(peers.unfold_histograms)
+            forms["the same, compiled"] = partial(peers.sliced_histograms, encode=torch.compile(peers.sliced_codes))
         others = {form: (megapixels(few), partial(function, few)) for form, function in forms.items()}
         others["scikit-image, three only"] = _skimage(few[:24])
         race(f"nine RGB, {name}", megapixels(images), partial(lbp.LBPHistogram(), images), others)

@@ -1,5 +1,7 @@
 """What people would write without lbptorch."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from skimage.feature import local_binary_pattern
@@ -15,18 +17,23 @@ def unfold_histograms(images: Tensor) -> Tensor:
     return _count((bits * 2 ** torch.arange(8, device=images.device)[:, None]).sum(3).flatten(1, 2))
 
 
-def sliced_histograms(images: Tensor) -> Tensor:
-    """The fastest form that we know in plain torch."""
+def sliced_codes(images: Tensor) -> Tensor:
     height, width = images.shape[2] - 2, images.shape[3] - 2
     centres = images[:, :, None, 1:-1, 1:-1]
     codes = images.new_zeros(len(images), 3, 3, height, width)
     for bit, place in enumerate(_AROUND):
         neighbours = images[:, None, :, place // 3 : place // 3 + height, place % 3 : place % 3 + width]
         codes.add_((neighbours >= centres).view(torch.uint8), alpha=2**bit)
+    return codes
+
+
+def sliced_histograms(images: Tensor, encode: Callable[[Tensor], Tensor] = sliced_codes) -> Tensor:
+    """The fastest form that we know in plain torch."""
+    codes = encode(images)
     planes = codes.flatten(0, 2).flatten(1)
     if images.is_cuda:
         return _count(codes.flatten(1, 2).flatten(2).long())
-    return torch.stack([plane.bincount(minlength=256) for plane in planes]).view(-1, 9, 256) / (height * width)
+    return torch.stack([plane.bincount(minlength=256) for plane in planes]).view(-1, 9, 256) / planes.shape[1]
 
 
 def _count(codes: Tensor) -> Tensor:

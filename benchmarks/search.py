@@ -47,7 +47,7 @@ def against_peers(device: str) -> None:
     ]
     for metric, some, others in jobs:
         name = f"{metric}, {len(some):,} {'queries' if len(some) > 1 else 'query'}"
-        race(name, work(some), partial(lbp.nearest, some, gallery, 10, metric=metric), others)
+        race(name, work(some), partial(lbp.Index(metric).fit(gallery).search, some, 10), others)
 
     heading("All retrieval metrics, 5,000 × 5,000 at full depth", "seconds", "MB")
     index = lbp.Index().fit(gallery[:5000, :256], torch.arange(5000) % 50)

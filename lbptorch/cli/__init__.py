@@ -1,5 +1,6 @@
 """The ``lbptorch`` command. Torch is imported only once the arguments are known to be good."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,6 +11,7 @@ from lbptorch.cli.arguments import parser
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0, or 1 if some images could not be used, or 2 if nothing was done."""
     given = list(sys.argv[1:] if arguments is None else arguments)
+    gc.set_threshold(100_000)  # collecting while torch and Numba load costs a tenth of a short command
     try:
         if given[:1] == ["lightning"]:
             return import_module("lbptorch.cli.lightning").run(given[1:])

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from lbptorch.color.levels import exact_levels, full_scale, level_dtype, nearest_8_bit
 from lbptorch.color.spaces import HALF_LEVEL, SPACES
 from lbptorch.color.table import look_up_on_cpu, look_up_on_gpu
-from lbptorch.kernels.dispatch import choose_backend, define_op
+from lbptorch.kernels.dispatch import choose_backend, define_op, kernels
 from lbptorch.kernels.values import check_finite
 
 _PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**22}
@@ -68,11 +68,11 @@ def _empty_levels(images: Tensor, space: str, backend: str) -> Tensor:
 
 def _levels(images: Tensor, space: str, backend: str) -> Tensor:
     backend = choose_backend(backend, images.device)
-    _check_range(images, space)
-    if backend != "reference" and images.numel() and (eight_bit := _as_8_bit(images)) is not None:
+    if backend != "reference" and images.numel() and (eight_bit := _as_8_bit(images, space, backend)) is not None:
         if _is_unchanged(images, space):
-            return eight_bit.clone() if eight_bit is images else eight_bit
+            return eight_bit.clone() if eight_bit is images else eight_bit.contiguous()
         return (look_up_on_cpu if backend == "numba" else look_up_on_gpu)(eight_bit, space)
+    _check_range(images, space)
     planes = _empty_levels(images, space, backend)
     with_float64 = images.device if images.is_cuda else "cpu"
     for part in _parts(images):
@@ -80,10 +80,14 @@ def _levels(images: Tensor, space: str, backend: str) -> Tensor:
     return planes
 
 
-def _as_8_bit(images: Tensor) -> Tensor | None:
-    """The same images as uint8, unless they hold finer values."""
+def _as_8_bit(images: Tensor, space: str, backend: str) -> Tensor | None:
+    """uint8 images that convert to the same planes, if there are such."""
     if not images.is_floating_point():
         return images if images.dtype == torch.uint8 else None
+    if backend == "numba" and images.dtype == torch.float32:
+        eight_bit, in_range, is_exact = kernels("quantize", backend, images.device).quantize(images)
+        return eight_bit if in_range and (is_exact or _is_unchanged(images, space)) else None
+    _check_range(images, space)
     eight_bit = images.new_empty(images.shape, dtype=torch.uint8)
     for part in _parts(images):
         whole, excess = nearest_8_bit(images[part])

@@ -80,7 +80,9 @@ class FeatureStore:
         best: Any = None
         first = 0
         for shard in self.shards():
-            distances, indices = nearest(x, shard.to(x.device), min(k + 1, len(shard)), metric=metric)
+            distances, indices = nearest(
+                x, shard.to(x.device), min(k + 1, len(shard)), metric=metric, check_gallery=False
+            )
             indices += first
             first += len(shard)
             if left_out is not None:

@@ -68,12 +68,14 @@ def nearest(
     metric: str = "intersection",
     exclude: Tensor | Sequence[int] | None = None,
     weights: Weights = None,
+    check_gallery: bool = True,
     backend: str = "auto",
 ) -> Neighbours:
     """The k rows of y nearest to each row of x. Equal distances rank by lower index.
 
-    ``exclude`` gives, for each query, one row of y to leave out, or -1 for none. The other arguments are
-    those of :func:`pairwise_distance`.
+    ``exclude`` gives, for each query, one row of y to leave out, or -1 for none. Checking y for NaN and
+    negative values takes as long as one query, so ``check_gallery=False`` skips it for rows known to be good.
+    The other arguments are those of :func:`pairwise_distance`.
 
     >>> rows = torch.tensor([[1.0, 0.0], [0.0, 1.0], [0.9, 0.1]])
     >>> nearest(rows, rows, 1, exclude=torch.arange(3)).indices.flatten().tolist()
@@ -83,7 +85,7 @@ def nearest(
     x, y, factors = _rows(x, y, weights)
     left_out = checked_exclusions(exclude, k, x, y.shape[0])
     plain = x.detach(), y.detach(), None if factors is None else factors.detach()
-    distances, indices = nearest_op(*plain, left_out, k, metric, backend)
+    distances, indices = nearest_op(*plain, left_out, k, check_gallery, metric, backend)
     if _needs_gradient(x, y, factors):
         again = _measure(x[:, None], y[indices], factors, metric)
         distances = distances + (again - again.detach())

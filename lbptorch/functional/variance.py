@@ -35,7 +35,7 @@ def lbp_variance(
         mean, squares = interpolated(around, pattern.samples[0]), torch.zeros_like(tap(around, (0, 0)))
         for count, sample in enumerate(pattern.samples[1:], start=2):
             step = interpolated(around, sample) - mean
-            mean, squares = mean + step / count, squares + step * step * (1 - 1 / count)
+            mean, squares = mean.add(step, alpha=1 / count), squares.addcmul_(step, step, value=1 - 1 / count)
         return squares / points
 
     return map_to_maps(measure, planes)

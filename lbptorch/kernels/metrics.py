@@ -16,7 +16,9 @@ class Metric(NamedTuple):
 
 def _unshared(sums: Tensor, x_totals: Tensor, y_totals: Tensor) -> Tensor:
     larger = torch.maximum(x_totals, y_totals)
-    return (larger - sums).clamp(min=0) / larger.where(larger > 0, 1)
+    if sums.requires_grad:
+        return (larger - sums).clamp(min=0) / larger.where(larger > 0, 1)
+    return sums.neg_().add_(larger).clamp_(min=0).div_(larger.clamp_(min=torch.finfo(sums.dtype).tiny))
 
 
 def _root(sums: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from lbptorch.kernels.dispatch import choose_backend, define_op, kernels
 from lbptorch.kernels.metrics import MEASURES
 from lbptorch.kernels.values import check_finite
 
-_TILE = {"cpu": (1024, 2**21), "cuda": (4096, 2**26)}  # most queries, most pairs
+_TILE = {"cpu": (512, 2**20), "cuda": (4096, 2**26)}  # most queries, most pairs
 _GALLERY_VALUES_AT_ONCE = 2**26
 _SPARE_CANDIDATES = 6
 
@@ -39,7 +39,8 @@ def _tile_distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, b
 def _tile_size(x: Tensor) -> tuple[int, int]:
     most_rows, most_pairs = _TILE["cuda" if x.is_cuda else "cpu"]
     rows = max(min(len(x), most_rows), 1)
-    return rows, max(min(most_pairs // rows, _GALLERY_VALUES_AT_ONCE // x.shape[1]), 1)
+    columns = max(min(most_pairs // rows, _GALLERY_VALUES_AT_ONCE // x.shape[1]), 1)
+    return rows, 1 << columns.bit_length() - 1  # matrix products slow down on ragged rows
 
 
 def _empty_distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backend: str) -> Tensor:
@@ -58,18 +59,32 @@ def _distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backen
 
 
 def _empty_nearest(
-    x: Tensor, y: Tensor, weights: Tensor | None, exclude: Tensor | None, k: int, metric: str, backend: str
+    x: Tensor,
+    y: Tensor,
+    weights: Tensor | None,
+    exclude: Tensor | None,
+    k: int,
+    check_y: bool,
+    metric: str,
+    backend: str,
 ) -> Hits:
     return x.new_empty(x.shape[0], k), x.new_empty((x.shape[0], k), dtype=torch.int64)
 
 
 def _nearest(
-    x: Tensor, y: Tensor, weights: Tensor | None, exclude: Tensor | None, k: int, metric: str, backend: str
+    x: Tensor,
+    y: Tensor,
+    weights: Tensor | None,
+    exclude: Tensor | None,
+    k: int,
+    check_y: bool,
+    metric: str,
+    backend: str,
 ) -> Hits:
-    check_features(x, y, weights, metric)
+    check_features(x, y if check_y else x, weights, metric)
     if exclude is not None and ((exclude < -1) | (exclude >= len(y))).any():
         raise ValueError(f"exclude must hold gallery rows from 0 to {len(y) - 1}, or -1 for none")
-    distances, indices = _empty_nearest(x, y, weights, exclude, k, metric, backend)
+    distances, indices = _empty_nearest(x, y, weights, exclude, k, check_y, metric, backend)
     wanted, rows = k + (exclude is not None), _tile_size(x)[0]
     measure = partial(_tile_distances, weights=weights, metric=metric, backend=backend)
     screens = metric == "l2" and weights is None and choose_backend(backend, x.device) == "numba"
@@ -133,7 +148,8 @@ distances_op = define_op(
     "distances(Tensor x, Tensor y, Tensor? weights, str metric, str backend) -> Tensor", _distances, _empty_distances
 )
 nearest_op = define_op(
-    "nearest(Tensor x, Tensor y, Tensor? weights, Tensor? exclude, int k, str metric, str backend) -> (Tensor, Tensor)",
+    "nearest(Tensor x, Tensor y, Tensor? weights, Tensor? exclude, int k, bool check_y, str metric, str backend) "
+    "-> (Tensor, Tensor)",
     _nearest,
     _empty_nearest,
 )

@@ -12,6 +12,8 @@ from lbptorch.functional.batching import Images, map_to_rows
 from lbptorch.functional.color import hard_planes, soft_planes
 from lbptorch.nn.base import Configured
 
+_VALUES_AT_ONCE, _PARTS = 2**23, 3
+
 
 class Planes:
     """A batch of images. Each conversion is done once, however many descriptors ask for it."""
@@ -57,8 +59,7 @@ class Descriptor(HistogramLayer):
 
         ``mask`` is (H, W), (N, H, W) or a list, and selects the pixels that are counted.
         """
-        histograms = map_to_rows(lambda batch, chosen: self.describe(Planes(batch), chosen, self.keep), images, mask)
-        return self._in_own_dtype(histograms)
+        return self._in_own_dtype(map_to_rows(self._describe_in_parts, images, mask))
 
     def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
         """The histograms at the ``wanted`` positions of :meth:`all_names`, computing as few others as it can."""
@@ -93,6 +94,17 @@ class Descriptor(HistogramLayer):
         narrowed.keep = tuple(positions[names.index(one) if isinstance(one, str) else one] for one in chosen)
         narrowed._check_keep()
         return narrowed
+
+    def _describe_in_parts(self, batch: Tensor, mask: Tensor | None) -> Tensor:
+        """On the CPU, a large batch is converted a part at a time, so that its planes never outweigh it."""
+        converts = getattr(self, "space", "several") not in ("rgb", None)
+        if torch.compiler.is_compiling() or not (converts and batch.is_cpu and batch.numel() > _VALUES_AT_ONCE):
+            return self.describe(Planes(batch), mask, self.keep)
+        parts = batch.chunk(_PARTS)
+        masks = [None] * len(parts) if mask is None else mask.chunk(_PARTS)
+        return torch.cat(
+            [self.describe(Planes(part), chosen, self.keep) for part, chosen in zip(parts, masks, strict=True)]
+        )
 
     def _check_keep(self) -> None:
         if self.keep is not None and not (self.keep and 0 <= min(self.keep) <= max(self.keep) < len(self.all_names())):

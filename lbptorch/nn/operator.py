@@ -137,6 +137,8 @@ class CountingOperator(Operator, HistogramLayer):
 
     def _count_all(self, planes: Planes, mask: Tensor | None, patterns: list[Pattern]) -> list[Tensor]:
         """The histograms of each pattern. Those that differ only in their mapping share one pass."""
+        if not isinstance(self.mapping, tuple):
+            return [self._count(planes, mask, pattern) for pattern in patterns]
         results, unmapped = [], [pattern.unmapped() for pattern in patterns]
         counted: tuple[Pattern, Tensor] | None = None
         for pattern, plain in zip(patterns, unmapped, strict=True):

@@ -1,7 +1,8 @@
 """Everything that a kernel needs to know besides the pixels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class Pattern(NamedTuple):
 
     @property
     def interpolates(self) -> bool:
-        return not all(sample.on_pixel for sample in self.samples)
+        return self.shape == "circle" and not all(sample.on_pixel for sample in self.samples)
 
     @property
     def bins(self) -> int:
@@ -129,6 +130,27 @@ def make_pattern(
     skip_zero: bool = False,
 ) -> Pattern:
     """Check the user's options and bring them into one form."""
+    options = channels, pairs, shape, points, radius, mapping, border, grid, cell_size, skip_zero
+    if torch.compiler.is_compiling():
+        return _checked_pattern(*options)
+    try:
+        return _remembered_pattern(*options)
+    except TypeError:  # a list, which cannot be hashed
+        return _checked_pattern(*options)
+
+
+def _checked_pattern(
+    channels: int,
+    pairs: Pairs,
+    shape: str,
+    points: int,
+    radius: float,
+    mapping: str,
+    border: str,
+    grid: int | Sequence[int],
+    cell_size: int | Sequence[int] | None,
+    skip_zero: bool,
+) -> Pattern:
     check_choice("shape", shape, SHAPES)
     check_choice("mapping", mapping, MAX_POINTS)
     check_choice("border", border, BORDERS)
@@ -153,6 +175,9 @@ def make_pattern(
         (0, 0) if cell_size is None else _per_axis("cell_size", cell_size),
         bool(skip_zero),
     )
+
+
+_remembered_pattern: Callable[..., Pattern] = lru_cache(maxsize=256, typed=True)(_checked_pattern)
 
 
 def _per_axis(name: str, value: int | Sequence[int]) -> tuple[int, int]:

@@ -84,7 +84,9 @@ class Index(Fitted):
         self.labels = rows.new_empty(0, dtype=torch.int64) if labels is None else labels.clone()
 
     def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
-        return nearest(rows, self.gallery, k, metric=self.metric, exclude=exclude, weights=self.weights)
+        return nearest(
+            rows, self.gallery, k, metric=self.metric, exclude=exclude, weights=self.weights, check_gallery=False
+        )
 
     def _search_by(self, distances: Callable[[Tensor], Tensor], rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
         """Search under any function from some queries to their distances from the whole gallery."""

@@ -25,7 +25,7 @@ ARGUMENTS = {
     "soft_counts": (PLANES.clone().requires_grad_(), LEAN.clone().requires_grad_(), MASK, *PATTERN),
     "soft_counts_backward": (torch.rand(2, 9, 2, 59), PLANES, LEAN, MASK, *PATTERN),
     "distances": (ROWS, ROWS[:3], ROWS[0], "intersection", "auto"),
-    "nearest": (ROWS, ROWS, None, torch.arange(5), 2, "l2", "auto"),
+    "nearest": (ROWS, ROWS, None, torch.arange(5), 2, True, "l2", "auto"),
 }
 
 

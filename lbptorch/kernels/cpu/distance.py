@@ -12,7 +12,8 @@ from numba import uint64
 from torch import Tensor
 
 from lbptorch.kernels.cpu.gather import copy_row
-from lbptorch.kernels.cpu.runtime import Array, helper, kernel, run_in_slices
+from lbptorch.kernels.cpu.runtime import Array, helper, kernel
+from lbptorch.kernels.cpu.threads import run_in_slices
 
 _TERMS = ("minimum", "absolute", "squared", "chi2", "canberra", "extended_canberra")
 _MINIMUM, _ABSOLUTE, _SQUARED, _CHI2, _CANBERRA, _EXTENDED = range(len(_TERMS))

@@ -68,13 +68,37 @@ def to_run_keys(codes: Array, points: int, length: int) -> None:
 def count_byte_codes(
     scratch: Array, centre: int, places: Array, length: int, keep: Array, words: Array, counters: Array
 ) -> None:
-    """Leave the count of each byte code in the first 256 ``counters``. ``words`` is working memory.
+    """Add each byte code to the ``counters``. ``words`` is working memory."""
+    eight, above, level, below = _first_eight(places), places[0], places[3], places[5]
+    adjacent = above, above + 1, above + 2, level, level + 2, below, below + 1, below + 2
+    # The same loop twice: where it sees that the neighbours lie side by side, its pointers fit in registers.
+    if eight == adjacent:
+        _count_blocks(scratch, centre, adjacent, length, keep, words, counters)
+    else:
+        _count_blocks(scratch, centre, eight, length, keep, words, counters)
 
-    A core retires about one increment a cycle, so this loop hides all else behind them: it compares two
+
+@helper
+def drain_counters(counters: Array, table: Array, mapped: bool, histogram: Array) -> None:
+    """Move the counts into a histogram, leaving zeros."""
+    for code in range(uint64(256)):
+        total = counters[code]
+        for copy in range(1, _COPIES):
+            total += counters[uint64(copy * _SPACING) + code]
+        counters[code] = total
+    for code in range(uint64(256)):
+        histogram[uint64(table[code]) if mapped else code] += counters[code]
+    fill(counters, 0, COUNTERS, 0)
+
+
+@helper(forceinline=True)
+def _count_blocks(
+    scratch: Array, centre: int, eight: tuple[int, ...], length: int, keep: Array, words: Array, counters: Array
+) -> None:
+    """A core retires about one increment a cycle, so this loop hides all else behind them: it compares two
     blocks ahead of where it counts, and takes a block of equal codes in one step.
     """
-    eight, codes = _first_eight(places), words.view(np.uint8)
-    fill(counters, 0, COUNTERS, 0)
+    codes = words.view(np.uint8)
     for at in range(0, 2 * BLOCK, BLOCK):
         compare_block(scratch, centre, eight, at, keep, codes)
     for block in range(length // BLOCK):
@@ -91,9 +115,6 @@ def count_byte_codes(
             packed = words[uint64(first + word)]
             for byte in range(8):
                 counters[uint64(byte % _COPIES * _SPACING) + (packed >> uint64(8 * byte) & uint64(255))] += 1
-    for copy in range(1, _COPIES):
-        for code in range(uint64(256)):
-            counters[code] += counters[uint64(copy * _SPACING) + code]
 
 
 @helper(forceinline=True)

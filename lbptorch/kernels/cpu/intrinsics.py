@@ -1,9 +1,10 @@
-"""The two steps that Numba's compiler does not find by itself, spelled out in portable vector operations."""
+"""The steps that Numba's compiler does not find by itself, spelled out in portable vector operations."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 BLOCK = 32
@@ -46,3 +47,19 @@ def compare_block(typer: Any, values: Any, centre: Any, places: Any, at: Any, ke
 @intrinsic
 def count_ones(typer: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def prefetch(typer: Any, values: Any, index: Any) -> Any:
+    """Start bringing ``values[index]`` into the second-level cache, which can await more misses than loads can."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(values)(context, builder, arguments[0]).data
+        address, word = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [address, word(0), word(2), word(1)],
+        )
+
+    return types.void(values, types.int64), generate

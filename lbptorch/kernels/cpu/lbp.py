@@ -1,6 +1,5 @@
 """Hard codes and counts on the CPU, one tile at a time."""
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from lbptorch.kernels.cpu.encode import (
     COUNTERS,
     byte_codes,
     count_byte_codes,
+    drain_counters,
     long_codes,
     place_neighbours,
     to_run_keys,
@@ -25,7 +25,8 @@ from lbptorch.kernels.cpu.gather import (
     mask_view,
     to_grey_levels,
 )
-from lbptorch.kernels.cpu.runtime import Array, flat_view, helper, kernel, run_in_slices
+from lbptorch.kernels.cpu.runtime import Array, flat_view, helper, kernel
+from lbptorch.kernels.cpu.threads import run_in_slices
 from lbptorch.kernels.cpu.tiles import Tiling, tile
 from lbptorch.patterns.pattern import Pattern
 
@@ -34,35 +35,32 @@ _CODES_WORTH_COUNTERS = 512
 
 
 def codes(planes: Tensor, pattern: Pattern) -> Tensor:
-    size = pattern.map_size(*planes.shape[2:])
-    maps = torch.empty(len(planes), pattern.pair_count, *size, dtype=pattern.code_dtype, device="cpu")
+    count, _, height, width = planes.shape
+    maps = planes.new_empty((count, pattern.pair_count, *pattern.map_size(height, width)), dtype=pattern.code_dtype)
     job, out = _Job(planes, pattern), maps.numpy()
     run_in_slices(lambda start, stop: _write(*job.arguments(start, stop), out), job.items, job.grain)
     return maps
 
 
 def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
-    job, selected = _Job(planes, pattern), mask_view(mask)
-    totals = np.zeros((len(planes) * job.tiling.cells, pattern.pair_count, pattern.bins), np.int32)
-    lock = threading.Lock()
+    job, selected, spills = _Job(planes, pattern), mask_view(mask), []
+    totals = np.zeros((planes.shape[0], pattern.pair_count, job.tiling.cells, pattern.bins), np.int32)
 
     def count(start: int, stop: int) -> None:
-        first, last = job.cell_of(start), job.cell_of(stop - 1)
-        shares_a_cell = job.cell_of(start - 1) == first or job.cell_of(stop) == last
-        target = totals[first : last + 1]
-        part = np.zeros_like(target) if shares_a_cell else target
-        _count(*job.arguments(start, stop), *selected, pattern.skip_zero, first, part)
-        if shares_a_cell:
-            with lock:
-                target += part
+        # Another thread may be counting the cell in which this slice begins, so that cell is added later.
+        spill = np.zeros((pattern.pair_count if start else 0, totals.shape[3]), np.int32)
+        _count(*job.arguments(start, stop), *selected, pattern.skip_zero, spill, totals)
+        if start:
+            spills.append((*divmod(start, len(job.tiling.tiles)), spill))
 
     run_in_slices(count, job.items, job.grain)
-    by_cell = totals.reshape(len(planes), job.tiling.cells, pattern.pair_count, pattern.bins)
-    return torch.from_numpy(np.ascontiguousarray(by_cell.swapaxes(1, 2)))
+    for image, index, spill in spills:
+        totals[image, :, job.tiling.tiles[index, 4]] += spill
+    return torch.from_numpy(totals)
 
 
 def normalized(counts: Tensor) -> Tensor:
-    """In place. Torch would wake its own threads for this, which then spin on the cores that ours need."""
+    """In place, in one pass."""
     rows = counts.numpy().reshape(-1, counts.shape[-1])
     run_in_slices(lambda start, stop: _normalize(rows[start:stop]), len(rows), 2**20 // rows.shape[1])
     return counts.view(torch.float32)
@@ -72,22 +70,19 @@ class _Job:
     """The tiles of all images, numbered through, and what both kernels are told about them."""
 
     def __init__(self, planes: Tensor, pattern: Pattern) -> None:
+        count, _, height, width = planes.shape
         self.pixels, self.strides = flat_view(planes)
-        self.interpolates = pattern.interpolates
-        self.as_levels = planes.is_floating_point() and self.interpolates
+        self.as_levels = self.pixels.dtype.kind == "f" and pattern.interpolates
         self.dtype = np.dtype(np.float64) if self.as_levels else self.pixels.dtype
-        self.tiling = tile(pattern, planes.shape[2], planes.shape[3], self.dtype.itemsize)
-        self.items = len(planes) * len(self.tiling.tiles)
+        self.tiling = tile(pattern, height, width, self.dtype.itemsize)
+        self.items = count * len(self.tiling.tiles)
         self.grain = _COMPARISONS_WORTH_A_THREAD // (self.tiling.area * pattern.pair_count * pattern.points)
 
-    def cell_of(self, item: int) -> int:
-        image, index = divmod(item, len(self.tiling.tiles))
-        return image * self.tiling.cells + int(self.tiling.tiles[index, 4])
-
     def arguments(self, start: int, stop: int) -> tuple[Any, ...]:
-        scratch = np.zeros(self.tiling.scratch_planes * self.tiling.area, self.dtype)
-        wide = np.empty(self.interpolates * self.tiling.area, np.uint32 if self.dtype == np.uint8 else np.float64)
-        return self.pixels, self.strides, self.as_levels, self.tiling, scratch, wide, start, stop
+        tiling, wide_dtype = self.tiling, np.uint32 if self.dtype.itemsize == 1 else np.float64
+        scratch = np.zeros((len(tiling.planes) + tiling.interpolated) * tiling.area, self.dtype)
+        wide = np.empty(tiling.area if tiling.interpolated else 0, wide_dtype)
+        return self.pixels, self.strides, self.as_levels, tiling, scratch, wide, start, stop
 
 
 @kernel
@@ -135,15 +130,16 @@ def _count(
     mask: Array,
     mask_strides: Strides,
     skip_zero: bool,
-    first_cell: int,
+    spill: Array,
     out: Array,
 ) -> None:
     points, table = len(tiling.taps), tiling.table
     places, selected = np.zeros(points + 8, np.int64), np.zeros(tiling.area, np.uint8)
     keep = np.zeros(tiling.area, np.uint8) if skip_zero else selected
     byte, words = np.empty(tiling.area, np.uint8), np.empty(tiling.area, np.uint64)
-    counters = np.empty(COUNTERS, np.uint32)
+    counters = np.zeros(COUNTERS, np.uint32)
     kept, selected_size = 0, (0, 0)
+    first_cell = start // len(tiling.tiles), tiling.tiles[start % len(tiling.tiles), 4]
     for item in range(start, stop):
         image, index = divmod(item, len(tiling.tiles))
         _, _, height, width, cell = tiling.tiles[index]
@@ -155,7 +151,7 @@ def _count(
             pair, centre = _begin_pair(scratch, wide, tiling, order, length, places)
             if skip_zero:
                 kept = drop_zeros(scratch, centre, length, selected, keep)
-            histogram = out[image * tiling.cells + cell - first_cell, pair]
+            histogram = spill[pair] if len(spill) and (image, cell) == first_cell else out[image, pair, cell]
             if points > 8:
                 _long_bins(scratch, tiling, centre, places, length, keep, byte, words)
                 for i in range(uint64(length)):
@@ -166,8 +162,7 @@ def _count(
                     histogram[uint32(table[byte[i]])] += 1
             else:
                 count_byte_codes(scratch, centre, places, length, keep, words, counters)
-                for code in range(uint64(256)):
-                    histogram[uint64(table[code]) if tiling.mapped else code] += counters[code]
+                drain_counters(counters, table, tiling.mapped, histogram)
             histogram[0] -= length - kept  # the rest were given code 0, which every mapping puts in bin 0
 
 

@@ -6,9 +6,11 @@ from numba import uint8, uint32, uint64
 from torch import Tensor
 
 from lbptorch.kernels.cpu.gather import Strides, copy_row
-from lbptorch.kernels.cpu.runtime import Array, flat_view, kernel, run_in_slices
+from lbptorch.kernels.cpu.intrinsics import prefetch
+from lbptorch.kernels.cpu.runtime import Array, flat_view, kernel
+from lbptorch.kernels.cpu.threads import run_in_slices
 
-_RUN = 2048
+_RUN, _AHEAD = 2048, 64
 _PIXELS_WORTH_A_THREAD = 2**17
 
 
@@ -31,7 +33,7 @@ def lookup(images: Tensor, table: Tensor, components: int, missing: Tensor) -> t
 def _look_up(
     pixels: Array, strides: Strides, table: Array, missing: Array, out: Array, runs: int, start: int, stop: int
 ) -> bool:
-    rgb, keys, entries = np.empty(3 * _RUN, np.uint8), np.empty(_RUN, np.uint32), np.empty(_RUN, np.uint32)
+    rgb, keys, entries = np.empty(3 * _RUN, np.uint8), np.zeros(_RUN + _AHEAD, np.uint32), np.empty(_RUN, np.uint32)
     complete = True
     for item in range(start, stop):
         image, first = item // runs, item % runs * _RUN
@@ -42,6 +44,7 @@ def _look_up(
         for i in range(length):
             keys[i] = uint32(rgb[i]) << 16 | uint32(rgb[uint64(_RUN) + i]) << 8 | rgb[uint64(2 * _RUN) + i]
         for i in range(length):
+            prefetch(table, keys[i + uint64(_AHEAD)])
             entries[i] = table[keys[i]]
         least = uint32(1)
         for i in range(length):

@@ -1,19 +1,12 @@
-"""Compiles kernels and runs them on threads.
+"""Compiles the CPU kernels, and hands them memory."""
 
-Numba's own ``parallel=True`` kills forked DataLoader workers and changes torch's thread count, so kernels
-release the GIL and run on a plain thread pool instead.
-"""
-
-import os
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -21,8 +14,6 @@ Array = NDArray[Any]
 
 # Numba's cache misses an edit to a helper in another file, so its entries are named after all of them.
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-
-_SLICES_PER_THREAD = 6
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -44,36 +35,7 @@ def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 def flat_view(tensor: Tensor) -> tuple[Array, tuple[int, ...]]:
     """The memory under ``tensor`` and its strides, so that one compiled kernel serves every layout."""
     strides = tensor.stride()
+    if tensor.is_contiguous():
+        return tensor.numpy(force=True).reshape(-1), strides
     extent = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
-    return tensor.detach().as_strided((extent if tensor.numel() else 0,), (1,)).numpy(), strides
-
-
-def run_in_slices(work: Callable[[int, int], None], items: int, grain: int) -> None:
-    """Call ``work(start, stop)`` over ``range(items)``, on as many threads as torch uses.
-
-    Slices begin at multiples of ``grain``, the least work that is worth a thread; one slice runs inline.
-    Threads take the next slice when they are free, so that a busy core holds nobody up.
-    """
-    threads, grain = torch.get_num_threads(), max(grain, 1)
-    step = max(items, 1) if threads == 1 else grain * max(items // (grain * threads * _SLICES_PER_THREAD), 1)
-    starts = range(0, items, step)
-    waiting = iter(starts)
-
-    def drain() -> None:
-        for start in waiting:
-            work(start, min(start + step, items))
-
-    others = [_pool().submit(drain) for _ in range(min(threads, len(starts)) - 1)]
-    drain()
-    for other in others:
-        if not other.cancel():
-            other.result()
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lbptorch")
-
-
-if hasattr(os, "register_at_fork"):  # a forked child has none of the pool's threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    return tensor.as_strided((extent,), (1,)).numpy(force=True), strides

@@ -2,12 +2,15 @@
 
 import numpy as np
 import torch
+from numba import uint64
 from torch import Tensor
 
-from lbptorch.kernels.cpu.runtime import Array, kernel, run_in_slices
+from lbptorch.kernels.cpu.runtime import Array, helper, kernel
+from lbptorch.kernels.cpu.threads import run_in_slices
 from lbptorch.kernels.reference import select as reference
 
 _MOST_BY_INSERTION = 128
+_BLOCK = 32
 
 
 def least(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -24,11 +27,23 @@ def _insert(rows: Array, start: int, stop: int, all_best: Array, all_columns: Ar
     k = all_best.shape[1]
     for row in range(start, stop):
         values, best, columns, worst = rows[row], all_best[row], all_columns[row], rows[row, 0]
-        for column in range(len(values)):
-            if column < k or values[column] < worst:
-                place = min(column, k - 1)
-                while place and values[column] < best[place - 1]:
-                    best[place], columns[place] = best[place - 1], columns[place - 1]
-                    place -= 1
-                best[place], columns[place] = values[column], column
-                worst = best[k - 1]
+        for first in range(0, len(values), _BLOCK):
+            if first >= k and first + _BLOCK <= len(values) and not _any_below(values[first:], worst):
+                continue
+            for column in range(first, min(first + _BLOCK, len(values))):
+                value = values[uint64(column)]
+                if column < k or value < worst:
+                    place = uint64(min(column, k - 1))
+                    while place and value < best[place - uint64(1)]:
+                        best[place], columns[place] = best[place - uint64(1)], columns[place - uint64(1)]
+                        place -= uint64(1)
+                    best[place], columns[place] = value, column
+                    worst = best[k - 1]
+
+
+@helper(forceinline=True)
+def _any_below(values: Array, limit: float) -> bool:
+    found = False
+    for i in range(_BLOCK):
+        found |= values[i] < limit
+    return found

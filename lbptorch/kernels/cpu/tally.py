@@ -6,7 +6,8 @@ from numba import uint64
 from torch import Tensor
 
 from lbptorch.kernels.cpu.gather import Strides, mask_view
-from lbptorch.kernels.cpu.runtime import Array, flat_view, kernel, run_in_slices
+from lbptorch.kernels.cpu.runtime import Array, flat_view, kernel
+from lbptorch.kernels.cpu.threads import run_in_slices
 
 
 def value_counts(planes: Tensor, mask: Tensor | None, bins: int) -> Tensor:
