@@ -4,7 +4,6 @@ import os
 import threading
 import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -44,7 +43,8 @@ class FileSource:
 
     def load(self, item: Item) -> Loaded:
         record = self.record(item)  # before reading, so that a file which changes meanwhile looks changed next time
-        content = Path(self.collection.file(item)).read_bytes()
+        with open(self.collection.file(item), "rb", buffering=0) as file:  # noqa: PTH123
+            content = file.read()
         return record._replace(checksum=zlib.crc32(content)), lambda: item.cropped(decode_image(content, item.path))
 
 
