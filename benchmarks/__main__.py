@@ -16,7 +16,7 @@ QUICK = {
     "extraction": files.extraction,
     "interfaces": files.interfaces,
 }
-SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "layer": accuracy.layer}
+SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "labelling": accuracy.labelling, "layer": accuracy.layer}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

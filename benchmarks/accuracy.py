@@ -62,11 +62,16 @@ def methods(device: str) -> None:
         for measure, column in list(scores.items())[: 3 if name in _SETS[2:] else 1]:
             row(name, measure, *(f"{100 * value:.1f}" for value in column))
 
+
+def labelling(device: str) -> None:
+    assert DATA is not None, "set LBPTORCH_DATA"
     heading("From Outex files to labels", "method", "images/s")
     outex = lbp.open_dataset(DATA / _SETS[0])
     files = [outex.file(item) for item in outex.items]
     models = {name: lbp.train(outex, name, device=device).model for name in ("default", "selected")}
-    models["ResNet-50"] = lbp.train(outex.subset(range(0, 1360, 5)), lbp.ImageClassifier(resnet), device=device).model
+    models["ResNet-50"] = lbp.train(
+        outex.subset(range(0, 1360, 5)), lbp.ImageClassifier(ResNet50()), device=device
+    ).model
     for name, model in models.items():
         some = files[::10] if name == "ResNet-50" else files
         row(name, len(some) / seconds(partial(lambda m, s: list(predict_files(m, s, device)), model, some)))

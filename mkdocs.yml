@@ -1,0 +1,23 @@
+site_name: lbptorch
+theme: material
+nav:
+  - index.md
+  - classify.md
+  - search.md
+  - layers.md
+  - large-datasets.md
+  - lightning.md
+  - conventions.md
+  - switching.md
+  - papers.md
+  - performance.md
+  - architecture.md
+  - api.md
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options: {show_root_heading: true, show_root_full_path: false, show_source: false, merge_init_into_class: true, docstring_options: {warnings: false}}
