@@ -30,6 +30,7 @@ def parser() -> ArgumentParser:
     extract = command("extract", "describe images into a feature store", "json", "device", "method", "space", "layout")
     extract.add_argument("images", type=Path, help="a folder tree or a CSV list")
     extract.add_argument("--out", type=Path, required=True, metavar="STORE", help="run again to bring it up to date")
+    extract.add_argument("--prune", action="store_true", help="allow removing more than half of the stored rows")
     extract.add_argument("--devices", type=int, help="processes on this machine; torchrun and SLURM set it")
 
     search = command("search", "find the stored images most like each query, as CSV", "json", "device", "plots")

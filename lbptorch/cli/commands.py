@@ -75,10 +75,13 @@ def extract(options: Namespace) -> int:
 
         fabric = launched_fabric(options.device, options.devices)
     device = options.device if fabric is None else fabric.device
-    result = lbptorch.extract(images, options.out, features, device=device, fabric=fabric, progress=True)
+    result = lbptorch.extract(
+        images, options.out, features, device=device, prune=options.prune, fabric=fabric, progress=True
+    )
     if fabric is not None and not fabric.is_global_zero:
         return 0
-    text = f"{result.rows} rows in {options.out}: {result.computed} computed, {len(result.failures)} failed"
+    counts = f"{result.computed} computed, {result.removed} removed, {len(result.failures)} failed"
+    text = f"{result.rows} rows in {options.out}: {counts}"
     return _print(options, result._asdict(), text, result.failures)
 
 
@@ -90,7 +93,8 @@ def search(options: Namespace) -> int:
         return _evaluation(options, store, lbptorch.evaluate_store(store, options.k, **settings))
     found = lbptorch.search_store(store, options.queries, options.k, **settings)
     for number, (query, hits) in enumerate(found.items() if options.plots else (), 1):
-        files, captions = [store.collection.root / hit.path for hit in hits], [hit.label or "" for hit in hits]
+        files = [store.collection.root / re.sub(r"#-?\d+,-?\d+$", "", hit.path) for hit in hits]  # a crop's photo
+        captions = [hit.label or "" for hit in hits]
         _save(lbptorch.plot.contact_sheet(query, files, captions), options.plots, f"hits {number} {Path(query).stem}")
     summary = [{"query": query, "hits": [hit._asdict() for hit in hits]} for query, hits in found.items()]
     rows = [

@@ -1,5 +1,6 @@
 """Lightning DataModules. They decode and split; any preprocessing is a transform that you give them."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -67,6 +68,12 @@ class ImageDataModule(LightningDataModule):
     def classes(self) -> list[str]:
         return list(self.collection.classes)
 
+    @property
+    def fingerprint(self) -> list[int]:
+        """Of all images, and of the test images: what a checkpoint needs to notice another split of the same data."""
+        parts = self.collection, self.collection.part("test")
+        return [zlib.crc32(repr([(item.name, item.label) for item in part.items]).encode()) for part in parts]
+
     def setup(self, stage: str) -> None:
         if stage == "validate" and not self.collection.rows("val"):
             raise ValueError("there are no validation images; set val_fraction, since test images never validate")
@@ -81,9 +88,9 @@ class ImageDataModule(LightningDataModule):
         return self._loader(self.collection.part("test"), self.test_transforms)
 
     def predict_dataloader(self) -> DataLoader[Any]:
-        """The test images; or all images, if they have no labels."""
-        found = self._read()
-        return self._loader(self.collection.part("test") if found.classes else found, self.test_transforms)
+        """All images; only the test images of a fold, or of data that has a split of its own."""
+        found = self._read() if self.folds is None else self.collection
+        return self._loader(found.part("test") if found.rows("test") else found, self.test_transforms)
 
     def _read(self) -> Collection:
         return open_dataset(self.root, self.layout)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -29,6 +29,7 @@ class Extraction(NamedTuple):
     rows: int
     computed: int  # the other rows were there already
     failures: list[dict[str, str]]  # the path and cause of each image that has no row
+    removed: int  # rows whose images are no longer among those given
 
 
 class Team(Protocol):
@@ -56,6 +57,7 @@ def extract(
     features: Descriptor | None = None,
     *,
     device: torch.device | str | None = None,
+    prune: bool = False,
     fabric: Team | None = None,
     progress: bool = False,
 ) -> Extraction:
@@ -66,6 +68,7 @@ def extract(
     Args:
         features: the descriptor; by default :func:`color_texture`.
         device: by default CUDA if there is one.
+        prune: allow a run that removes more than half of the stored rows.
         fabric: a launched ``lightning.Fabric``, to share the work among its processes.
     """
     team, folder = fabric or _Alone(), Path(out)
@@ -80,7 +83,7 @@ def extract(
     header = {"format": "feature store", "version": STORE_VERSION, "descriptor": to_settings(features)}
     header |= {"histograms": features.names, "root": source.root}
 
-    with _claim(folder, header, source) if team.global_rank == 0 else nullcontext():
+    with _claim(folder, header, source, prune) if team.global_rank == 0 else nullcontext(0) as removed:
         runs = list(shards.cut(source.items))
         names, missing, outdated = team.broadcast(_survey(folder, source, runs) if team.global_rank == 0 else None)
         own = missing[team.global_rank :: team.world_size]
@@ -95,14 +98,15 @@ def extract(
         if not any(files):  # more likely a disk that is not mounted than a wish for an empty store
             raise ValueError(f"none of the images could be used; {failures[0]['path']}: {failures[0]['cause']}")
         if team.global_rank == 0:
-            _commit(folder, header, source, [file for file in files if file], failures)
-        team.broadcast(None)  # nobody returns before the store can be opened
-    return Extraction(len(source.items) - len(failures), sum(result.computed for result in results.values()), failures)
+            _commit(folder, header, source, [file for file in files if file], failures, prune)
+        removed = team.broadcast(removed)  # also, nobody returns before the store can be opened
+    computed = sum(result.computed for result in results.values())
+    return Extraction(len(source.items) - len(failures), computed, failures, removed)
 
 
 @contextmanager
-def _claim(folder: Path, header: dict[str, Any], source: Source) -> Iterator[None]:
-    """Hold the store's lock, and refuse to mix anything else into it."""
+def _claim(folder: Path, header: dict[str, Any], source: Source, prune: bool) -> Iterator[int]:
+    """Hold the store's lock, and refuse to mix anything else into it. Gives the number of rows that will go."""
     if folder.exists() and not is_store(folder) and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise ValueError(f"{folder} holds other files; extract into a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -111,23 +115,31 @@ def _claim(folder: Path, header: dict[str, Any], source: Source) -> Iterator[Non
     except filelock.Timeout as error:
         raise RuntimeError(f"another extraction is writing to {folder}") from error
     with lock:
-        if is_store(folder):
-            _check_same_job(folder, header, source)
-        else:
+        if not is_store(folder):
             _write_manifest(folder, header | {"complete": False})
-        yield
+        yield _check_same_job(folder, header, source, prune)
 
 
-def _check_same_job(folder: Path, header: dict[str, Any], source: Source) -> None:
+def _check_same_job(folder: Path, header: dict[str, Any], source: Source, prune: bool) -> int:
     manifest = read_manifest(folder)
     if manifest["descriptor"] != header["descriptor"]:
         raise ValueError(f"{folder} was extracted with other settings, which its {MANIFEST} lists; use another folder")
     has_moved = manifest["root"] != source.root and bool(manifest["root"]) and not Path(manifest["root"]).exists()
-    stored = {path for shard in manifest.get("shards", ()) for path in shard["paths"]}
-    shares_images = not stored or any(item.name in stored for item in source.items)
-    if not shares_images or (manifest["root"] != source.root and not has_moved):
+    if manifest["root"] != source.root and not has_moved:
         origin = manifest["root"] or "a Dataset"
         raise ValueError(f"{folder} holds other images, from {origin}, and they would be lost; use another folder")
+    stored = {path for shard in manifest.get("shards", ()) for path in shard["paths"]}
+    return _check_mostly_kept(folder, stored, (item.name for item in source.items), prune)
+
+
+def _check_mostly_kept(folder: Path, before: set[Any], after: Iterable[Any], prune: bool) -> int:
+    lost = len(before.difference(after))
+    if 2 * lost > len(before) and not prune:
+        raise ValueError(
+            f"{lost} of the {len(before)} images in {folder} are not among those given, and would be lost; "
+            "use another folder, or allow it with prune"
+        )
+    return lost
 
 
 def _survey(folder: Path, source: Source, runs: list[Any]) -> tuple[list[str], list[int], list[Path]]:
@@ -139,8 +151,16 @@ def _survey(folder: Path, source: Source, runs: list[Any]) -> tuple[list[str], l
     return names, missing, sorted(outdated, key=lambda shard: shard.stat().st_mtime_ns)
 
 
-def _commit(folder: Path, header: dict[str, Any], source: Source, files: list[str], failures: list[Any]) -> None:
+def _commit(
+    folder: Path, header: dict[str, Any], source: Source, files: list[str], failures: list[Any], prune: bool
+) -> None:
     """Replace the manifest in one step, and only then remove what it no longer names."""
+    before = read_manifest(folder)
+    if before["complete"] and (before["root"] != source.root or not source.root):
+        # After a move, and in a Dataset, equal names do not show that these are the same images.
+        old = set(_checksums(folder, [shard["file"] for shard in before["shards"]]))
+        _check_mostly_kept(folder, old, _checksums(folder, files), prune)
+    del before
     listed = []
     labels: set[Any] = set()
     for file in files:
@@ -153,6 +173,10 @@ def _commit(folder: Path, header: dict[str, Any], source: Source, files: list[st
     unnamed = [shard for shard in folder.glob(shards.SHARD_GLOB) if shard.name not in kept]
     for path in (*unnamed, *folder.glob(".*.partial"), *(folder.glob(INDEX_GLOB) if unnamed else ())):
         path.unlink(missing_ok=True)
+
+
+def _checksums(folder: Path, files: list[str]) -> Iterator[int | None]:
+    return (record.checksum for file in files for record in shards.read_records(folder / file))
 
 
 def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:

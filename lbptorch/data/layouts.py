@@ -1,5 +1,6 @@
 """The general layouts of a dataset: a folder per class, and a CSV list."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -23,7 +24,9 @@ def read_folders(root: Path, files: list[str] | None = None) -> Collection:
     if not paths:
         raise FileNotFoundError(f"there are no image files in {root}")
     splits = {folder: split_name(folder) for folder in {path.partition("/")[0] for path in paths if "/" in path}}
-    is_split = "train" in splits.values()
+    # "train" may also be a class, beside "bus" and "car"; then it holds images, not folders.
+    holds_classes = any(path.count("/") > 1 and splits[path.partition("/")[0]] == "train" for path in paths)
+    is_split = "train" in splits.values() and (holds_classes or None not in splits.values())
     if is_split and (others := sorted(folder for folder, split in splits.items() if split is None)):
         raise ValueError(f"{root} has a training folder, so {others[0]!r} beside it is neither a split nor a class")
     items = []
@@ -36,7 +39,7 @@ def read_folders(root: Path, files: list[str] | None = None) -> Collection:
 
 def read_list(path: Path) -> Collection:
     """A CSV file with a ``path`` column, relative to the file, and optionally ``label``, ``split`` and ``group``."""
-    rows, items = read_columns(path, _COLUMNS), []
+    rows, folder, items = read_columns(path, _COLUMNS), path.parent.resolve(), []
     has_splits = any("split" in cells for _, cells in rows)
     lines: dict[str, int] = {}
     spellings: dict[str, str] = {}
@@ -45,8 +48,8 @@ def read_list(path: Path) -> Collection:
         if "path" not in cells:
             raise ValueError(f"{where}: the path is empty")
         file = cells["path"].replace("\\", "/").removeprefix("./")
-        if lines.setdefault(file, line) != line:
-            raise ValueError(f"{where}: {file} is already listed on line {lines[file]}")
+        if (first := lines.setdefault(os.path.normpath(folder / file), line)) != line:
+            raise ValueError(f"{where}: {file} is already listed on line {first}")
         if has_splits and split is None:
             raise ValueError(f"{where}: the split must be train, val or test, got {cells.get('split', '')!r}")
         if label is not None and spellings.setdefault(label.casefold(), label) != label:

@@ -63,8 +63,11 @@ class DatasetSource:
         return Record(item.path, None, None, None, None)
 
     def load(self, item: Item) -> Loaded:
-        with self._lock:
-            sample = self.dataset[int(item.path)]
+        try:
+            with self._lock:
+                sample = self.dataset[int(item.path)]
+        except Exception as error:  # each Dataset fails in its own way, and one sample must not end the run
+            raise ValueError(f"{type(error).__name__}: {error}") from error
         image, *rest = sample if isinstance(sample, (tuple, list)) else (sample,)
         if not isinstance(image, Tensor):
             from torchvision.transforms.v2.functional import to_image

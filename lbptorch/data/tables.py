@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 _SEPARATORS = ",;\t|"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = re.compile(r"[=+@\t\r]|-(?!\d+\Z)")
 
 
 def read_text(path: Path) -> str:
@@ -76,7 +76,7 @@ def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[objec
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(header)
     for row in rows:
-        writer.writerow([f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row])
+        writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
 
 
 def _names(row: list[str], known: dict[str, str]) -> list[str | None]:

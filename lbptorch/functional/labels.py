@@ -1,4 +1,4 @@
-"""The check on class labels."""
+"""Class labels and groups."""
 
 from collections.abc import Sequence
 
@@ -21,3 +21,21 @@ def as_labels(labels: Labels, rows: Tensor) -> Tensor:
     if len(numbers) and (numbers.is_floating_point() or numbers.min() < 0 or numbers.long().max() >= MAX_CLASSES):
         raise ValueError(f"labels must be integers from 0 to {MAX_CLASSES - 1}")
     return numbers.long()
+
+
+def group_numbers(groups: Labels | None, rows: Tensor, labels: Tensor | None) -> Tensor:
+    """What to leave out together with each row: its group, or itself alone if there are no groups.
+
+    The rows of a class that has only one group also stand alone, or leaving it out would leave the class out.
+    """
+    alone = torch.arange(len(rows), device=rows.device)
+    if groups is None:
+        return alone
+    given = torch.as_tensor(groups, device=rows.device)
+    if given.shape != rows.shape[:1]:
+        raise ValueError(f"{len(rows)} rows need as many groups, got the shape {tuple(given.shape)}")
+    numbers = given.unique(return_inverse=True)[1]
+    if labels is None:
+        return numbers
+    groups_in_class = torch.stack([labels, numbers]).unique(dim=1)[0].bincount()
+    return numbers.where(groups_in_class[labels] > 1, alone + len(rows))

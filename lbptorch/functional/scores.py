@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lbptorch.functional.distance import as_features, histogram_intersection
-from lbptorch.functional.labels import Labels, as_labels
+from lbptorch.functional.labels import Labels, as_labels, group_numbers
 from lbptorch.kernels.values import check_finite
 
 _PAIRS_AT_ONCE = 2**23
@@ -57,7 +57,7 @@ def selection_curve(
     gallery_labels = as_labels(labels, gallery)
     asked = gallery if queries is None else as_shares(queries[0])
     truth = gallery_labels if queries is None else as_labels(queries[1], asked)
-    apart = group_numbers(groups, gallery)
+    apart = group_numbers(groups, gallery, gallery_labels)
     right = torch.zeros(len(ranking), dtype=torch.float64)
     step = max(_PAIRS_AT_ONCE // len(gallery), 1)
     for start in range(0, len(asked), step):
@@ -69,16 +69,6 @@ def selection_curve(
             similarity += histogram_intersection(asked[part, index], gallery[:, index])
             right[count] += int((gallery_labels[similarity.argmax(1)] == truth[part]).sum())
     return right / len(asked)
-
-
-def group_numbers(groups: Labels | None, rows: Tensor) -> Tensor:
-    """Each row's group; without groups, each row is its own."""
-    numbers = torch.arange(len(rows)) if groups is None else torch.as_tensor(groups)
-    if numbers.shape != rows.shape[:1]:
-        raise ValueError(f"{len(rows)} rows need as many groups, got the shape {tuple(numbers.shape)}")
-    if groups is not None and len(numbers.unique()) < 2:
-        raise ValueError("leaving a group out needs at least two groups")
-    return numbers.to(rows.device)
 
 
 def as_shares(histograms: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What the modules have in common: settings that can be read back, and state that ``fit`` sizes."""
 
+from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lbptorch.functional.distance import as_features
-from lbptorch.functional.labels import Labels, as_labels
+from lbptorch.functional.labels import Labels, as_labels, group_numbers
 from lbptorch.kernels.values import check_finite
 
 
@@ -45,15 +46,17 @@ class Fitted(Configured):
         """Learn from the features ``x`` and the class numbers ``y``.
 
         ``groups`` marks rows that are not independent, such as crops of one photo. Whatever is chosen by
-        leaving images out then leaves out whole groups.
+        leaving images out then leaves out whole groups, except in a class that has only one.
         """
         x = as_features(x).detach()
         if not len(x):
             raise ValueError(f"{type(self).__name__} cannot be fitted on no rows")
         check_finite(x, "a feature")
         labels = None if y is None else as_labels(y, x)
+        apart = None if groups is None else group_numbers(groups, x, labels)
+        self.template = x.new_empty(0)  # a fit that fails leaves no half-changed state in use
         with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
-            self._fit(x, labels, None if groups is None else torch.as_tensor(groups, device=x.device))
+            self._fit(x, labels, apart)
         self.template = x.new_empty(0, *x.shape[1:])
         return self
 
@@ -85,6 +88,15 @@ class Fitted(Configured):
         if not torch.compiler.is_compiling():
             check_finite(x, "a feature")
         return x.reshape(x.shape[0], *shape).to(self.template.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Fitted state does not survive half precision, so ``half()`` and its like only move it."""
+
+        def keeping_precision(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            return tensor.to(changed.device) if changed.dtype in (torch.float16, torch.bfloat16) else changed
+
+        return super()._apply(keeping_precision, recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):

@@ -8,6 +8,7 @@ from lbptorch.nn.kernel_machine import ROWS_AT_ONCE, KernelMachine, Spectrum
 from lbptorch.patterns.options import check_positive
 
 _STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
+_UNTUNED_STRENGTH, _UNTUNED_FACTOR = 0.01, 10.0
 _GAMMAS = (0.5, 0.25, 1.0)
 _ROWS_FOR_GAMMA = 1500
 _SCORES_FOR_CALIBRATION = 2**21
@@ -15,6 +16,8 @@ _SCORES_FOR_CALIBRATION = 2**21
 
 class KernelRidge(KernelMachine):
     """The default head. Its scores are calibrated logits: their softmax is a probability.
+
+    Tuning and calibration need a class with two images; without one, typical values stand in.
 
     Args:
         kernel: ``"rbf"``, ``"linear"``, ``"intersection"`` or ``"chi2"`` (exponential).
@@ -70,13 +73,17 @@ class KernelRidge(KernelMachine):
         projected = _projected(spectrum, y)
         targets = spectrum.basis.new_zeros(len(y), projected.shape[1]).scatter_(1, y[:, None], 1)
 
+        has_classmates = y.bincount()[y] > 1  # any other row is wrong whenever it is left out, and tells nothing
+        if not has_classmates.any():
+            return self.strength or _UNTUNED_STRENGTH, _UNTUNED_FACTOR, 0.0
+
         def errors(strength: float) -> Tensor:
             shrinkage = spectrum.values / (spectrum.values + strength)
             residuals = targets - spectrum.basis @ (projected * shrinkage[:, None])
-            return left_out_errors(spectrum.basis, shrinkage, residuals, groups)
+            return left_out_errors(spectrum.basis, shrinkage, residuals, groups)[has_classmates]
 
         strength = self.strength or min(_STRENGTHS, key=lambda value: float(errors(value).square().sum()))
-        return strength, *_calibrate(targets - errors(strength), y)
+        return strength, *_calibrate(targets[has_classmates] - errors(strength), y[has_classmates])
 
 
 def left_out_errors(basis: Tensor, shrinkage: Tensor, residuals: Tensor, groups: Tensor | None) -> Tensor:

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from lbptorch.functional.scores import as_shares, group_numbers, histogram_scores, selection_curve, separation_scores
+from lbptorch.functional.labels import group_numbers
+from lbptorch.functional.scores import as_shares, histogram_scores, selection_curve, separation_scores
 from lbptorch.nn.base import Fitted
 from lbptorch.nn.transforms import Standardize, sample_rows
 from lbptorch.patterns.options import check_choice, check_count
@@ -55,11 +56,11 @@ class HistogramSelector(Fitted):
             raise ValueError(f"keep={self.keep} is more than the {total} histograms there are")
         rows = _sample_by_class(labels, _ROWS_FOR_GREEDY if self.method == "greedy" else _ROWS_FOR_CURVE)
         sample = x[rows], labels[rows]
-        apart = None if groups is None else group_numbers(groups, x)[rows]
+        apart = None if groups is None else groups[rows]
 
         scores = _SCORES[self.method](*sample)
         if self.method == "greedy":
-            ranking = _greedy_ranking(*sample, group_numbers(apart, rows), count)
+            ranking = _greedy_ranking(*sample, group_numbers(apart, *sample), count)
         else:
             ranking = scores.argsort(descending=True, stable=True)
         curve = selection_curve(*sample, ranking, groups=apart).to(x)
@@ -88,12 +89,14 @@ def _greedy_ranking(x: Tensor, y: Tensor, groups: Tensor, count: int) -> Tensor:
     chosen_sum = torch.zeros_like(classmates).masked_fill_(groups[:, None] == groups, torch.inf)
     chosen: list[int] = []
 
-    def fitness(candidate: int) -> float:
-        sharpness = _NEIGHBOUR_SHARPNESS / max(float(means[[*chosen, candidate]].sum()), 1e-12)
-        near = (chosen_sum + distances[candidate]).mul_(-sharpness).softmax(1)
-        return float((near.mul_(classmates).sum(1) + 0.01).log().mean())
-
     for _ in range(count):
-        chosen.append(max((index for index in range(len(distances)) if index not in chosen), key=fitness))
+        sharpness = _NEIGHBOUR_SHARPNESS / (means + means[chosen].sum()).clamp(min=1e-12)
+        fitness = []
+        for candidates, factors in zip(distances.split(4), sharpness.split(4), strict=True):
+            near = (chosen_sum + candidates).mul_(-factors[:, None, None]).softmax(2)
+            fitness.append((near.mul_(classmates).sum(2) + 0.01).log().mean(1))
+        scores = torch.cat(fitness)
+        scores[chosen] = -torch.inf
+        chosen.append(int(scores.argmax()))
         chosen_sum += distances[chosen[-1]]
     return torch.tensor(chosen, device=x.device)

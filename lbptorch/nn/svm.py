@@ -8,7 +8,7 @@ from torch import Tensor
 from lbptorch.nn.kernel_machine import KernelMachine
 from lbptorch.patterns.options import check_positive
 
-_MOST_STEPS, _TOLERANCE, _RELAXATION = 1000, 5e-4, 1.8
+_MOST_STEPS, _TOLERANCE, _RELAXATION = 1000, 3e-4, 1.8
 
 
 class KernelSVM(KernelMachine):
@@ -48,6 +48,7 @@ class KernelSVM(KernelMachine):
         factors = [basis * shrinkage @ basis.T] if len(basis) < 2 * len(values) else [basis * shrinkage, basis.T]
 
         feasible, dual = torch.zeros_like(signs), torch.zeros_like(signs)
+        enough = _TOLERANCE * signs.numel() ** 0.5
         for step in range(1, _MOST_STEPS + 1):
             pull = signs + penalty * (feasible - dual)
             free = (pull - reduce(lambda product, factor: factor @ product, reversed(factors), pull)) / (
@@ -56,7 +57,8 @@ class KernelSVM(KernelMachine):
             dual += torch.lerp(feasible, free, _RELAXATION)
             previous, feasible = feasible, (dual * signs).clamp_(min=0).mul_(signs)
             dual -= feasible
-            if step % 5 == 0 and max((free - feasible).norm(), (feasible - previous).norm()) < _TOLERANCE * free.norm():
+            # Both residuals are in the units of the margin, which is 1.
+            if step % 5 == 0 and penalty * max((free - feasible).norm(), (feasible - previous).norm()) < enough:
                 break
         # ``free`` has the right scores to within the tolerance; rounding it to ``feasible`` would disturb them.
         return spectrum.to_weights.to(x.dtype) @ (basis.T @ pull / (values[:, None] + ridge + penalty))

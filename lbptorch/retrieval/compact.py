@@ -37,6 +37,10 @@ class CompactIndex(Index):
         self.template = sample.new_empty(0, *sample.shape[1:])
         return self
 
+    def add(self, x: Tensor, y: Labels | None = None) -> Self:
+        self.check_fitted()  # a first small batch would fix a poor embedding for good
+        return super().add(x, y)
+
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         self.fit_in_batches(x[sample_rows(len(x), ROWS_FOR_EMBEDDING, x.device)], [x], y)
 

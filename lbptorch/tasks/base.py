@@ -28,6 +28,8 @@ class Task(LightningModule):
         # DDP refuses a model without parameters, and no checkpoint is written without an optimiser step.
         self.placeholder = nn.Parameter(torch.zeros(())) if closed_form else None
         self._collected: list[list[Tensor]] = []
+        self._fingerprint: list[int] | None = None  # of the data that was learnt from
+        self._given: tuple[Any, Any] = None, None  # the classes and the fingerprint of the data at hand
 
     def parts(self) -> dict[str, Any]:
         """The arguments of the constructor."""
@@ -37,7 +39,7 @@ class Task(LightningModule):
     def is_fitted(self) -> bool:
         raise NotImplementedError
 
-    def fit_features(self, x: Tensor, y: Tensor, groups: Tensor | None = None) -> None:
+    def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
         raise NotImplementedError
 
     def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
@@ -49,13 +51,13 @@ class Task(LightningModule):
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
-        if stage == "predict" or (classes := getattr(self.trainer.datamodule, "classes", None)) is None:  # type: ignore[attr-defined]
-            return
+        data = None if stage == "predict" else self.trainer.datamodule  # type: ignore[attr-defined]
+        self._given = getattr(data, "classes", None), getattr(data, "fingerprint", None)
         if stage != "fit":
-            self._check_classes(self.classes, classes)
-        self.classes = classes
+            self._check_data()
 
     def on_train_epoch_start(self) -> None:
+        self.classes, self._fingerprint = self._given[0] or self.classes, self._given[1]
         self._deal, self._collected = Deal(self.trainer, self.trainer.train_dataloader), []
 
     def on_validation_start(self) -> None:
@@ -65,18 +67,19 @@ class Task(LightningModule):
         self._scoring_deal = Deal(self.trainer, self.trainer.test_dataloaders)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
-        images, *numbers = batch
+        images = images_of(batch)
+        numbers = () if images is batch else batch[1:3]
         features = self.parts()["features"]
         was_training = features.training
         with torch.no_grad():
             rows = features.eval()(images)
         features.train(was_training)
         places, count = self._deal.next(len(rows))
-        self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers[:2]))])
+        self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers))])
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
             columns, self._collected = gather_in_order(self._collected), []
             self.fit_features(*(column.to(self.device) for column in columns))
-            self.optimizers().step()  # type: ignore[union-attr]
+            self._step_optimizer()
             self.trainer.should_stop = True
         return None
 
@@ -98,10 +101,17 @@ class Task(LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.0)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        header = {"format": "checkpoint", "version": CHECKPOINT_VERSION, "classes": self.classes}
+        settings = self._settings()
+        header = {
+            "format": "checkpoint",
+            "version": CHECKPOINT_VERSION,
+            "classes": self.classes,
+            "data": self._fingerprint,
+        }
         checkpoint["lbptorch"] = header | {
             "fitted": self.is_fitted,
-            "parts": self._settings(),
+            "parts": settings,
+            "foreign": [name for name in self.parts() if name not in settings],
             "layers": self._layers(),
         }
 
@@ -114,8 +124,8 @@ class Task(LightningModule):
             # A setting that the checkpoint lacks was added since, with a default that changes nothing.
             if not before or any(now.get(key) != value for key, value in before.items()):
                 raise ValueError(f"the checkpoint was made with other settings: {name} was {before}, and is {now}")
-        self._check_classes(saved["classes"], self.classes)
-        self.classes = saved["classes"]
+        self.classes, self._fingerprint = saved["classes"], saved["data"]
+        self._check_data()
         if self.closed_form and not saved["fitted"]:  # what was collected is not in it, so start the pass again
             checkpoint.pop("loops", None)
 
@@ -125,6 +135,8 @@ class Task(LightningModule):
         saved = torch.load(Path(checkpoint_path), "cpu", weights_only=True, mmap=True).get("lbptorch", {})
         parts = checked_version(saved, checkpoint_path, "checkpoint", CHECKPOINT_VERSION)["parts"]
         arguments: dict[str, Any] = {name: from_settings(settings) for name, settings in parts.items()}
+        if missing := [name for name in saved["foreign"] if name not in kwargs]:
+            raise ValueError(f"the checkpoint cannot rebuild modules that are not lbptorch's; pass {missing[0]}=")
         arguments |= {"weights_only": True} | kwargs
         return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)
 
@@ -152,7 +164,24 @@ class Task(LightningModule):
             if isinstance(module, Configured)
         }
 
-    @staticmethod
-    def _check_classes(fitted: list[str] | None, given: list[str] | None) -> None:
-        if fitted is not None and given is not None and fitted != given:
-            raise ValueError(f"the model's classes are {fitted}, and the data's are {given}")
+    def _check_data(self) -> None:
+        (classes, given), learnt = self._given, self._fingerprint
+        if self.classes and classes and self.classes != classes:
+            raise ValueError(f"the model's classes are {self.classes}, and the data's are {classes}")
+        if learnt and given and learnt[0] == given[0] and learnt[1] != given[1]:
+            raise ValueError(
+                "the model learnt from another split of these images, which would leak; use the seed, fold and "
+                "test fraction that it was fitted with"
+            )
+
+    def _step_optimizer(self) -> None:
+        """It changes nothing, but makes Lightning write a checkpoint."""
+        assert self.placeholder is not None
+        if scaler := getattr(self.trainer.precision_plugin, "scaler", None):  # it insists on a scaled gradient
+            self.placeholder.grad = scaler.scale(torch.zeros_like(self.placeholder))
+        self.optimizers().step()  # type: ignore[union-attr]
+
+
+def images_of(batch: Any) -> Images:
+    """The images of (images, labels, …), or a batch that is only images, as a tensor or a list."""
+    return batch if isinstance(batch, Tensor) or getattr(batch[0], "ndim", None) == 3 else batch[0]

@@ -11,7 +11,7 @@ from lbptorch.functional.batching import Images
 from lbptorch.nn.classifier import ImageClassifier
 from lbptorch.nn.selector import HistogramSelector
 from lbptorch.patterns.options import check_choice
-from lbptorch.tasks.base import Task
+from lbptorch.tasks.base import Task, images_of
 
 _LOSSES = {"cross_entropy": F.cross_entropy, "hinge": F.multi_margin_loss}
 
@@ -56,7 +56,7 @@ class Classifier(Task):
     def is_fitted(self) -> bool:
         return getattr(self.model.head, "is_fitted", True)
 
-    def fit_features(self, x: Tensor, y: Tensor, groups: Tensor | None = None) -> None:
+    def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
         self.model.fit_features(x, y, groups)
 
     def forward(self, images: Images) -> Tensor:
@@ -88,4 +88,4 @@ class Classifier(Task):
         return {"accuracy": accuracy}
 
     def predict_step(self, batch: Any) -> Tensor:
-        return self.model.predict(batch if isinstance(batch, Tensor) else batch[0])
+        return self.model.predict(images_of(batch))

@@ -10,7 +10,7 @@ from lbptorch.nn.recipe import color_texture
 from lbptorch.retrieval.compact import CompactIndex
 from lbptorch.retrieval.index import Index
 from lbptorch.retrieval.metrics import RetrievalMetrics
-from lbptorch.tasks.base import Task
+from lbptorch.tasks.base import Task, images_of
 
 
 class Retriever(Task):
@@ -37,7 +37,7 @@ class Retriever(Task):
     def is_fitted(self) -> bool:
         return self.index.is_fitted
 
-    def fit_features(self, x: Tensor, y: Tensor, groups: Tensor | None = None) -> None:
+    def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
         self.index.fit(x, y, groups)
 
     def forward(self, images: Images) -> Neighbours:
@@ -57,4 +57,4 @@ class Retriever(Task):
         return at_k | {"arr": self.results["arr"], "map": self.results["map"]}
 
     def predict_step(self, batch: Any) -> Neighbours:
-        return self(batch if isinstance(batch, Tensor) else batch[0])
+        return self(images_of(batch))

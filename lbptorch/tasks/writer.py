@@ -7,6 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lbptorch.data.tables import write_csv
+from lbptorch.tasks.classifier import Classifier
 from lbptorch.tasks.distributed import Deal, gather_in_order
 
 
@@ -17,6 +18,9 @@ class PredictionWriter(Callback):
         self.path = Path(path)
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not isinstance(pl_module, Classifier):
+            raise TypeError(f"PredictionWriter writes a Classifier's predictions, not a {type(pl_module).__name__}'s")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         self._deal = Deal(trainer, trainer.predict_dataloaders)
         self._batches: list[list[Tensor]] = []
 

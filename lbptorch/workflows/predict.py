@@ -1,5 +1,6 @@
 """Classifies image files."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -23,8 +24,9 @@ class Prediction(NamedTuple):
     probability: float | None  # if the head is calibrated
 
 
-def given_images(paths: Sequence[PathLike]) -> Collection:
+def given_images(paths: PathLike | Sequence[PathLike]) -> Collection:
     """Image files, the images in folders, and those in CSV lists, in the order given."""
+    paths = [paths] if isinstance(paths, (str, os.PathLike)) else paths
     files: list[str] = []
     for path in map(Path, paths):
         if path.is_dir():

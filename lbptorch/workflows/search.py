@@ -36,7 +36,7 @@ class Hit(NamedTuple):
 
 def search_store(
     store: PathLike | FeatureStore,
-    queries: Sequence[PathLike],
+    queries: PathLike | Sequence[PathLike],
     k: int = 10,
     *,
     ranking: str = "auto",
@@ -75,6 +75,8 @@ def evaluate_store(
     """
     store, target = _opened(store), default_device() if device is None else device
     store.check_whole()
+    if len(store.collection.classes) < 2:
+        raise ValueError(f"scoring needs at least two classes, and {store.path} has {list(store.collection.classes)}")
     ranking, labels = chosen_ranking(store, ranking, use_labels=False), store.collection.labels.to(target)
     depth = min(max(depth, k), max(len(store) - 1, 1))
     metrics = RetrievalMetrics(len(store.collection.classes), k, depth, sync_on_compute=False).to(target)

@@ -10,8 +10,8 @@ from lbptorch.data.describe import default_device, describe_collection
 from lbptorch.data.recognize import open_dataset
 from lbptorch.data.store import FeatureStore, is_store
 from lbptorch.nn.classifier import ImageClassifier
-from lbptorch.nn.palai import LBPNZ
-from lbptorch.nn.storage import PathLike
+from lbptorch.nn.recipe import color_texture
+from lbptorch.nn.storage import PathLike, to_settings
 from lbptorch.workflows.methods import method_named
 
 
@@ -38,7 +38,7 @@ def train(
     """Fit on the training images of a dataset or a feature store, and score on its test images.
 
     Args:
-        data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor is then the model's.
+        data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor replaces the default one.
         method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
             ``"palai"``; or a classifier of your own.
         test_fraction: of each class, held out with ``seed`` if the data has no split of its own.
@@ -50,8 +50,8 @@ def train(
     if not isinstance(data, Collection) and is_store(data):
         store = FeatureStore(data)
         store.check_whole()
-        if isinstance(model.features, LBPNZ) and not isinstance(store.descriptor, LBPNZ):
-            raise ValueError(f"{data} does not hold the LBPNZ features that the method 'palai' needs")
+        if to_settings(model.features) not in map(to_settings, (store.descriptor, color_texture())):
+            raise ValueError(f"{data} holds other features than this method's; extract with the same method")
         model.features, data = store.descriptor, store.collection
     found = data if isinstance(data, Collection) else open_dataset(data)
     if len(found.classes) < 2:

@@ -46,7 +46,7 @@ def test_a_list_reads_alike_however_it_was_saved(tmp_path, form):
         ("path,file\na,b\n", "more than one column"),
         ("path,label\na,b.png,oak\n", "line 2: more cells"),
         ('path,label\n"a.png,oak\nb.png,elm\n', "line 3"),
-        ("path\na.png\na.png\n", "already listed on line 2"),
+        ("path\na.png\nb/../a.png\n", "already listed on line 2"),
         ("path,label\na.png,Oak\nb.png,oak\n", "one class"),
         ("path,split\na.png,train\nb.png,\n", "line 3: the split"),
         ("path,label,split,group\na,x,train,g\nb,x,test,g\n", "both sides"),
@@ -109,6 +109,10 @@ def test_corel_layouts(tmp_path, name):
         name(n): n // 100 for n in range(300)
     }
     assert found.part("test").labels.bincount().tolist() == [20] * 3
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert open_dataset(touch(tmp_path, ["bus/1.png", "train/1.png"])).classes == ["bus", "train"]
 
 
 def test_numbered_photos_get_no_invented_labels(tmp_path):

@@ -43,7 +43,7 @@ def assert_is_clean(store, images):
 
 def test_a_store_opens_without_lbptorch(photos, tmp_path):
     write_image(photos / "grass/größer.PNG", random_images(3, 70, 33))
-    assert lbp.extract(photos, tmp_path / "store", FEATURES) == (28, 28, [])
+    assert lbp.extract(photos, tmp_path / "store", FEATURES) == (28, 28, [], 0)
     manifest = json.loads((tmp_path / "store/manifest.json").read_text())
     assert len(manifest["shards"]) > 3
     for shard in manifest["shards"]:
@@ -63,7 +63,7 @@ def test_a_rerun_does_only_what_has_changed(photos, tmp_path):
     write_image(photos / "grass/new.png", random_images(3, 20, 20))
     (photos / "gravel/3.png").unlink()
     (photos / "gravel/4.png").touch()
-    assert lbp.extract(photos, store, FEATURES) == (28, 2, [])
+    assert lbp.extract(photos, store, FEATURES) == (28, 2, [], 1)
     assert_is_clean(store, photos)
     assert lbp.extract(photos.rename(tmp_path / "moved"), store, FEATURES).computed == 0
 
@@ -161,6 +161,29 @@ def test_after_kill_9_at_random_moments_a_rerun_gives_the_clean_store(photos, tm
     assert_is_clean(store, photos)
 
 
+def test_losing_most_rows_needs_permission(photos, tmp_path):
+    lbp.extract(photos, store := tmp_path / "store", FEATURES)
+    for name in ("brick", "grass"):
+        shutil.rmtree(photos / name)
+    with pytest.raises(ValueError, match="18 of the 27 images"):
+        lbp.extract(photos, store, FEATURES)
+    assert lbp.extract(photos, store, FEATURES, prune=True) == (9, 0, [], 18)
+
+    lbp.extract(TensorDataset(images := random_images(5, 3, 9, 9)), tmp_path / "samples", FEATURES)
+    with pytest.raises(ValueError, match="5 of the 5 images"):
+        lbp.extract(TensorDataset(random_images(5, 3, 9, 9)), tmp_path / "samples", FEATURES)
+    assert torch.equal(lbp.FeatureStore(tmp_path / "samples").features(), FEATURES(images))
+
+
+def test_a_sample_that_fails_is_listed(tmp_path):
+    class Flaky(TensorDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index) if index != 2 else {}["label"]
+
+    result = lbp.extract(Flaky(random_images(5, 3, 9, 9)), tmp_path, FEATURES)
+    assert (result.rows, result.failures) == (4, [{"path": "2", "cause": "KeyError: 'label'"}])
+
+
 def test_a_dataset(tmp_path):
     images, labels = random_images(9, 3, 12, 12), torch.arange(9) % 2
     lbp.extract(TensorDataset(images, labels), tmp_path / "store", FEATURES)
@@ -189,6 +212,8 @@ def test_training_from_a_store_equals_training_from_files(textures, tmp_path, me
     from_store = lbp.train(tmp_path / "store", method)
     torch.testing.assert_close(from_store.model.state_dict(), from_files.model.state_dict())
     assert torch.equal(from_store.confusion, from_files.confusion)
+    with pytest.raises(ValueError, match="holds other features"):
+        lbp.train(tmp_path / "store", "palai")
 
 
 def test_the_kept_index_is_never_stale(photos, tmp_path):

@@ -60,7 +60,12 @@ def test_predict_goes_on_past_a_bad_file_and_overwrites_no_input(run, textures, 
 def test_extract_search_and_evaluate(run, textures, tmp_path):
     photos, store, plots = shutil.copytree(textures, tmp_path / "photos"), tmp_path / "store", tmp_path / "plots"
     (photos / "grass").rename(photos / "=$gr{ass$")
-    assert run("extract", photos, "--out", store, "--json") == {"rows": 27, "computed": 27, "failures": []}
+    assert run("extract", photos, "--out", store, "--json") == {
+        "rows": 27,
+        "computed": 27,
+        "failures": [],
+        "removed": 0,
+    }
     hits = list(csv.DictReader(io.StringIO(run("search", store, textures / "grass/2.png", "-k", 3, "--plots", plots))))
     assert [hit["label"] for hit in hits] == ["'=$gr{ass$"] * 3
     assert hits[0]["path"].endswith("/2.png")

@@ -7,6 +7,7 @@ import pytest
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import MixedPrecision
 from samples import random_images, write_image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -49,9 +50,22 @@ def test_a_checkpoint_refuses_other_settings_and_other_classes(textures, tmp_pat
     (fitting := trainer(tmp_path)).fit(task := porebski(), data)
     with pytest.raises(ValueError, match=r"other settings: model\.features was .*'rgb'.* and is .*'hsv'"):
         trainer(tmp_path).test(porebski("hsv"), data, ckpt_path=fitting.checkpoint_callback.best_model_path)
+    with pytest.raises(ValueError, match="another split"):
+        trainer(tmp_path).test(
+            porebski(), lbp.FolderDataModule(textures, seed=1), fitting.checkpoint_callback.best_model_path
+        )
     task.classes = ["x", "y", "z"]
     with pytest.raises(ValueError, match="the model's classes"):
         trainer(tmp_path).test(task, data)
+
+
+def test_a_gradient_scaler_and_predicting_every_image(textures, tmp_path):
+    scaled = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    trainer(tmp_path, plugins=scaled).fit(task := porebski(), data := lbp.FolderDataModule(textures))
+    from_folder = torch.cat(trainer(tmp_path).predict(task, data))
+    lists = DataLoader([image for image, _ in data.collection], 5, collate_fn=list)
+    assert len(from_folder) == 27
+    assert torch.equal(torch.cat(trainer(tmp_path).predict(task, lists)), from_folder)
 
 
 def test_validation_uses_held_out_training_images(textures, tmp_path):
@@ -154,6 +168,6 @@ def test_two_processes_give_what_one_gives(textures, tmp_path):
         }
         for run in "12"
     )
-    assert len(one["predictions.csv"].splitlines()) == 10
+    assert len(one["predictions.csv"].splitlines()) == 28
     assert len(json.loads(one["results.json"])) == 2
     assert one == two

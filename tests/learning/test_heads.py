@@ -44,6 +44,7 @@ def test_a_head_learns_and_survives_saving(name, tmp_path):
     assert_close(head.state_dict(), state, rtol=0, atol=0)
     lbp.save(head, tmp_path / "head")
     assert torch.equal(lbp.load(tmp_path / "head")(queries), head(queries))
+    assert torch.equal(lbp.load(tmp_path / "head").half()(queries), head(queries))
     assert head(queries[:0]).shape == (0, 3)
 
 
@@ -176,6 +177,13 @@ def test_greedy_selection_passes_over_a_duplicate():
     x = torch.stack([first, first, second], dim=1)
     assert 2 in lbp.HistogramSelector(2, "greedy").fit(x, y).kept
     assert 2 not in lbp.HistogramSelector(2, "separation").fit(x, y).kept
+
+
+def test_one_group_or_one_image_per_class_still_gives_a_good_model():
+    x, y = class_histograms(10)
+    for kind in (lbp.KernelRidge, lbp.HistogramSelector):
+        assert_close(kind().fit(x, y, groups=y)(x), kind().fit(x, y)(x))
+    assert lbp.KernelRidge().fit(x[:3], y[:3])(x[:3]).softmax(1).diagonal().min() > 0.9
 
 
 def test_the_curve_leaves_out_whole_groups():
