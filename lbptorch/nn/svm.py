@@ -8,7 +8,7 @@ from torch import Tensor
 from lbptorch.nn.kernel_machine import KernelMachine
 from lbptorch.patterns.options import check_positive
 
-_MOST_STEPS, _TOLERANCE, _RELAXATION = 1000, 3e-4, 1.8
+_MOST_STEPS, _TOLERANCE, _RELAXATION = 1000, 2e-3, 1.8
 
 
 class KernelSVM(KernelMachine):
