@@ -14,7 +14,8 @@ _AROUND = [0, 1, 2, 3, 5, 6, 7, 8]
 def unfold_histograms(images: Tensor) -> Tensor:
     windows = F.unfold(images.float(), 3).unflatten(1, (3, 9))
     bits = windows[:, None, :, _AROUND] >= windows[:, :, None, 4:5]
-    return _count((bits * 2 ** torch.arange(8, device=images.device)[:, None]).sum(3).flatten(1, 2))
+    weights = 2 ** torch.arange(8, dtype=torch.uint8, device=images.device)[:, None]
+    return _count((bits * weights).sum(3, dtype=torch.uint8).flatten(1, 2).long())
 
 
 def sliced_codes(images: Tensor) -> Tensor:
@@ -23,7 +24,8 @@ def sliced_codes(images: Tensor) -> Tensor:
     codes = images.new_zeros(len(images), 3, 3, height, width)
     for bit, place in enumerate(_AROUND):
         neighbours = images[:, None, :, place // 3 : place // 3 + height, place % 3 : place % 3 + width]
-        codes.add_((neighbours >= centres).view(torch.uint8), alpha=2**bit)
+        bits = neighbours >= centres
+        codes.add_(bits.to(torch.uint8) if torch.compiler.is_compiling() else bits.view(torch.uint8), alpha=2**bit)
     return codes
 
 

@@ -12,10 +12,11 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 
 import torch
 
-_SLICES_PER_THREAD = 6
+
 _FIRST_PROCESS = os.getpid()
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -25,28 +26,29 @@ _run_on_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 def run_in_slices(work: Callable[[int, int], None], items: int, grain: int) -> None:
     """Call ``work(start, stop)`` over ``range(items)``.
 
-    Slices begin at multiples of ``grain``, the least work that is worth a thread; one slice runs inline.
-    Threads take the next slice when they are free, so that a busy core holds nobody up.
+    Threads take the next slice when they are free, and slices shrink, so that all finish together. ``grain`` is
+    the least work that is worth a thread; a job no larger runs inline.
     """
     threads, grain = torch.get_num_threads(), max(grain, 1)
     if threads == 1 or items <= grain:
         return work(0, items) if items else None
-    step = grain * max(items // (grain * threads * _SLICES_PER_THREAD), 1)
-    starts = range(0, items, step)
-    waiting = iter(starts)
+    edges = [0]
+    while edges[-1] < items:
+        edges.append(min(edges[-1] + max((items - edges[-1]) // (2 * threads), grain), items))
+    waiting = iter(list(pairwise(edges)))
     errors: list[BaseException] = []
 
     def drain(_: object = None) -> None:
         try:
-            for start in waiting:
-                work(start, min(start + step, items))
+            for start, stop in waiting:
+                work(start, stop)
         except BaseException as error:  # it cannot pass through OpenMP
             errors.append(error)
 
     if _run_on_team is not None and os.getpid() == _FIRST_PROCESS and multiprocessing.parent_process() is None:
         _run_on_team(_Callback(drain), None, threads, 0)
     else:
-        others = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(starts)) - 1)]
+        others = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(edges) - 1) - 1)]
         drain()
         for other in others:
             if not other.cancel():
