@@ -32,7 +32,11 @@ def against_peers(device: str) -> None:
     for name, batch in batches.items():
         images = batch.to(device)
         few = images[:: len(images) // (24 if device == "cpu" else 256)]
-        forms = {"F.unfold": peers.unfold_histograms, "torch slices": peers.sliced_histograms}
+        forms = {
+            "F.unfold": peers.unfold_histograms,
+            "F.unfold in uint8": partial(peers.unfold_histograms, dtype=torch.uint8),
+            "torch slices": peers.sliced_histograms,
+        }
         if name == "photos":
             forms["the same, compiled"] = partial(peers.sliced_histograms, encode=torch.compile(peers.sliced_codes))
         others = {form: (megapixels(few), partial(function, few)) for form, function in forms.items()}

@@ -11,11 +11,12 @@ from torch.nn import functional as F
 _AROUND = [0, 1, 2, 3, 5, 6, 7, 8]
 
 
-def unfold_histograms(images: Tensor) -> Tensor:
+def unfold_histograms(images: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    """int64 is what torch's defaults give; uint8 is the same form, tuned."""
     windows = F.unfold(images.float(), 3).unflatten(1, (3, 9))
     bits = windows[:, None, :, _AROUND] >= windows[:, :, None, 4:5]
-    weights = 2 ** torch.arange(8, dtype=torch.uint8, device=images.device)[:, None]
-    return _count((bits * weights).sum(3, dtype=torch.uint8).flatten(1, 2).long())
+    weights = 2 ** torch.arange(8, dtype=dtype, device=images.device)[:, None]
+    return _count((bits * weights).sum(3, dtype=dtype).flatten(1, 2).long())
 
 
 def sliced_codes(images: Tensor) -> Tensor:
