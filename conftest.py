@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+DATA = Path(os.environ["LBPTORCH_DATA"]).resolve() if "LBPTORCH_DATA" in os.environ else None
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are imported
@@ -40,9 +41,9 @@ def device(backend):
 
 @pytest.fixture(scope="session")
 def data():
-    if "LBPTORCH_DATA" not in os.environ:
+    if DATA is None:
         pytest.skip("set LBPTORCH_DATA to the folder with the papers' image sets")
-    return Path(os.environ["LBPTORCH_DATA"]).resolve()
+    return DATA
 
 
 @pytest.fixture(scope="session")

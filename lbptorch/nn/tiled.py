@@ -45,9 +45,8 @@ def pool_in_tiles(
             )
             planes = hard_planes(_gather(image, rows, columns).to(device)[None], layer.space, layer.backend)
             if rows.min() < 0 or columns.min() < 0:  # zeros pad the planes, not the RGB image
-                planes = planes.where(
-                    torch.from_numpy((rows[:, None] >= 0) & (columns >= 0)).to(device), planes.new_zeros(())
-                )
+                inside = torch.from_numpy((rows[:, None] >= 0) & (columns >= 0)).to(device)
+                planes = (planes.double() * inside).to(planes.dtype)
             pooled = torch.cat([part(_trimmed(planes[0], margin - reach)) for reach, part in on_planes]).cpu()
             result = pooled.new_empty(len(pooled), *cells) if result is None else result
             result[:, top : top + steps[0], left : left + steps[1]] = pooled

@@ -16,7 +16,6 @@ from itertools import pairwise
 
 import torch
 
-
 _FIRST_PROCESS = os.getpid()
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)

@@ -41,7 +41,12 @@ def soft_gradients(
 
 def _constants(pattern: Pattern) -> dict[str, int]:
     lanes = triton.next_power_of_2(pattern.points) if pattern.keyed_by_run else 16
-    return {"BY_RUN": pattern.keyed_by_run, "KEYS": len(pattern.table), "LANES": lanes, "maxnreg": 128}
+    return {
+        "BY_RUN": pattern.keyed_by_run,
+        "KEYS": len(pattern.table),
+        "LANES": lanes,
+        "maxnreg": 168,
+    }  # ptxas would spill
 
 
 def _unpad(padded: Tensor, pattern: Pattern, *size: int) -> Tensor:
