@@ -24,7 +24,6 @@ class Task(LightningModule):
     def __init__(self, closed_form: bool) -> None:
         super().__init__()
         self.closed_form, self.automatic_optimization = closed_form, not closed_form
-
         # DDP refuses a model without parameters, and no checkpoint is written without an optimiser step.
         self.placeholder = nn.Parameter(torch.zeros(())) if closed_form else None
         self._collected: list[list[Tensor]] = []

@@ -85,7 +85,8 @@ def _lbp(
             tl.store(out + (histogram * sizes[3] + y) * sizes[4] + x, code, mask=inside)
         index += 1
     if LOCAL_BINS:
-        tl.atomic_add(out + histogram * BINS + tl.arange(0, LOCAL_BINS), local, mask=local > 0, sem="relaxed")
+        bins = tl.arange(0, LOCAL_BINS)
+        tl.atomic_add(out + histogram * BINS + bins, local, mask=(bins < BINS) & (local > 0), sem="relaxed")
 
 
 @triton.jit

@@ -36,4 +36,5 @@ def _count(
     if mask is not None:
         counted &= tl.load(mask + plane // CHANNELS * area + place, mask=counted, other=0) != 0
     local = tl.histogram(values * BINS >> 8, LOCAL_BINS, mask=counted)
-    tl.atomic_add(out + plane * BINS + tl.arange(0, LOCAL_BINS), local, mask=local > 0, sem="relaxed")
+    bins = tl.arange(0, LOCAL_BINS)
+    tl.atomic_add(out + plane * BINS + bins, local, mask=(bins < BINS) & (local > 0), sem="relaxed")
