@@ -1,5 +1,5 @@
 site_name: lbptorch
-theme: material
+theme: readthedocs
 nav:
   - index.md
   - classify.md
