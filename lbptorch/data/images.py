@@ -41,7 +41,7 @@ def decode_image(content: bytes, name: object) -> Tensor:
     if not content:
         raise ImageError(name, "the file is empty")
     try:
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     except cv2.error as error:
         is_large = "CV_IO_MAX_IMAGE" in str(error)
         cause = "too large: the limit is 2^30 pixels, 2^20 a side" if is_large else f"cannot be decoded: {error.err}"
@@ -50,7 +50,10 @@ def decode_image(content: bytes, name: object) -> Tensor:
         raise ImageError(name, "cannot be decoded: it is cut off, damaged, or in an unsupported format")
     if pixels.dtype not in (np.uint8, np.uint16):
         raise ImageError(name, f"holds {pixels.dtype} pixels; only unsigned 8-bit and 16-bit images are read")
-    return torch.from_numpy(pixels).permute(2, 0, 1)
+    # Asked for RGB, OpenCV 4 leaves a 16-bit TIFF unwritten. The kernels are faster on planes anyway.
+    planes = np.empty((3, *pixels.shape[:2]), pixels.dtype)
+    cv2.split(pixels, list(planes[::-1]))
+    return torch.from_numpy(planes)
 
 
 def find_images(root: Path) -> list[str]:

@@ -19,7 +19,7 @@ def map_to_rows(function: BatchFunction, images: Images, mask: Images | None = N
 
 
 def stack(images: Sequence[Tensor]) -> Tensor:
-    """``torch.stack`` that leaves decoded images channels-last, since reordering them costs as much as LBP."""
+    """``torch.stack`` that leaves channels-last images so, since reordering them costs as much as LBP."""
     if len(images) == 1:
         return images[0][None]
     if images[0].stride(0) == 1:

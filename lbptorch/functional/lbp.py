@@ -1,5 +1,7 @@
 """Codes and histograms of planes."""
 
+from __future__ import annotations  # torch 2.9 cannot trace "|" in a nested function's annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -123,7 +123,7 @@ class LBPHistogram(CountingOperator, Descriptor):
                 pairs = sorted({p // cells - first for p in wanted if 0 <= p // cells - first < pattern.pair_count})
                 computed += [(first + pair) * cells + cell for pair in pairs for cell in range(cells)]
                 pattern = pattern.with_pairs(pairs)
-            if pattern.pair_count:
+            if pattern.centres:
                 needed.append(pattern)
         results = self._count_all(planes, mask, needed)
         return pick(side_by_side(results, max([pattern.bins for pattern in patterns])), computed, wanted)

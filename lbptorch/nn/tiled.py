@@ -67,6 +67,8 @@ def _variants_on_planes(layer: LBPPool2d, device: torch.device | str) -> list[tu
 def _gather(image: Any, rows: NDArray[np.int64], columns: NDArray[np.int64]) -> Tensor:
     if all(sources[0] >= 0 and (np.diff(sources) == 1).all() for sources in (rows, columns)):
         part = image[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    elif image.dtype == torch.uint16:  # which torch 2.9 cannot index
+        part = image.view(torch.int16)[:, rows[:, None], columns].view(torch.uint16)
     else:
         part = image[:, rows[:, None], columns]
     return part if isinstance(part, Tensor) else torch.from_numpy(np.array(part))

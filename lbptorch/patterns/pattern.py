@@ -130,11 +130,14 @@ def make_pattern(
     skip_zero: bool = False,
 ) -> Pattern:
     """Check the user's options and bring them into one form."""
-    options = channels, pairs, shape, points, radius, mapping, border, grid, cell_size, skip_zero
     if torch.compiler.is_compiling():
-        return _checked_pattern(*options)
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        # Under dynamic=True a float is traced as a symbol, and torch 2.9 then loses a Pattern's properties.
+        radius = guard_scalar(radius)
+    options = channels, pairs, shape, points, radius, mapping, border, grid, cell_size, skip_zero
     try:
-        return _remembered_pattern(*options)
+        return (_checked_pattern if torch.compiler.is_compiling() else _remembered_pattern)(*options)
     except TypeError:  # a list, which cannot be hashed
         return _checked_pattern(*options)
 
