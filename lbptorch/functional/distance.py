@@ -118,6 +118,14 @@ def as_features(x: Tensor) -> Tensor:
     return x if x.dtype == torch.float64 else x.float()
 
 
+def shares(x: Tensor) -> Tensor:
+    """Each histogram scaled to sum 1. Flat features, whose histograms are not marked, stay as they are."""
+    if x.ndim == 2:
+        return x
+    totals = x.sum(-1, keepdim=True)
+    return x / totals.where(totals > 0, 1)
+
+
 def _rows(x: Tensor, y: Tensor, weights: Weights) -> tuple[Tensor, Tensor, Tensor | None]:
     """Flat rows of one dtype, and a weight per bin."""
     x, y = as_features(x), as_features(y)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lbptorch.functional.distance import as_features, histogram_intersection
+from lbptorch.functional.distance import as_features, histogram_intersection, shares
 from lbptorch.functional.labels import Labels, as_labels, group_numbers
 from lbptorch.kernels.values import check_finite
 
@@ -24,11 +24,11 @@ def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
     >>> histogram_scores(torch.tensor([[[1.0, 0.0]], [[0.5, 0.5]]]), [0, 0])
     tensor([0.5000])
     """
-    shares = as_shares(histograms)
-    classes = [rows for rows in _by_class(as_labels(labels, shares)) if len(rows) > 1]
+    scaled = as_shares(histograms)
+    classes = [rows for rows in _by_class(as_labels(labels, scaled)) if len(rows) > 1]
     if not classes:
         raise ValueError("scoring histograms needs a class with at least two images")
-    return torch.stack([_mean_intersection(shares[rows]) for rows in classes]).mean(0).to(shares.dtype)
+    return torch.stack([_mean_intersection(scaled[rows]) for rows in classes]).mean(0).to(scaled.dtype)
 
 
 def separation_scores(histograms: Tensor, labels: Labels) -> Tensor:
@@ -78,8 +78,7 @@ def as_shares(histograms: Tensor) -> Tensor:
         raise ValueError(f"expected the shape (N, histograms, bins), got {tuple(values.shape)}")
     if check_finite(values, "a histogram")[0] < 0:
         raise ValueError("a histogram holds a negative value")
-    totals = values.sum(2, keepdim=True)
-    return values / totals.where(totals > 0, 1)
+    return shares(values)
 
 
 def _by_class(labels: Tensor) -> tuple[Tensor, ...]:

@@ -21,14 +21,15 @@ def _unshared(sums: Tensor, x_totals: Tensor, y_totals: Tensor) -> Tensor:
     return sums.neg_().add_(larger).clamp_(min=0).div_(larger.clamp_(min=torch.finfo(sums.dtype).tiny))
 
 
-def _root(sums: Tensor) -> Tensor:
-    return sums.where(sums > 0, 1).sqrt().where(sums > 0, 0) if sums.requires_grad else sums.sqrt()
+def safe_root(x: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 rather than infinity at 0."""
+    return x.where(x > 0, 1).sqrt().where(x > 0, 0) if x.requires_grad else x.sqrt()
 
 
 METRICS = {
     "intersection": Metric("minimum", _unshared, needs_totals=True),
     "l1": Metric("absolute", takes_negatives=True),
-    "l2": Metric("squared", _root, takes_negatives=True),
+    "l2": Metric("squared", safe_root, takes_negatives=True),
     "chi2": Metric("chi2"),
     "canberra": Metric("canberra", takes_negatives=True),
     "extended_canberra": Metric("extended_canberra"),

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lbptorch.functional.distance import histogram_intersection, pairwise_distance
+from lbptorch.functional.distance import histogram_intersection, pairwise_distance, shares
 from lbptorch.nn.base import Head
-from lbptorch.nn.transforms import Hellinger, Standardize, sample_rows, shares
+from lbptorch.nn.transforms import Hellinger, Standardize, sample_rows
 from lbptorch.patterns.options import check_choice, check_count, check_positive
 
 KERNELS = ("rbf", "linear", "intersection", "chi2")

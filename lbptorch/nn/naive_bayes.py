@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from lbptorch.functional.distance import shares
 from lbptorch.nn.base import Head
-from lbptorch.nn.transforms import shares
 from lbptorch.patterns.options import check_choice, check_positive
 
 _DEFAULT_SMOOTHING = {"gaussian": 1e-3, "multinomial": 1.0}

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lbptorch.functional.distance import as_features
+from lbptorch.functional.distance import as_features, shares
+from lbptorch.kernels.metrics import safe_root
 from lbptorch.nn.base import Fitted, Head
 from lbptorch.patterns.options import check_count
 
@@ -29,8 +30,7 @@ class Hellinger(Fitted):
         x = as_features(x)
         if not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
             raise ValueError("the Hellinger map takes histograms, and a feature is negative")
-        x = shares(x)
-        return x.where(x > 0, 1).sqrt().where(x > 0, 0) if x.requires_grad else x.sqrt()
+        return safe_root(shares(x))
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         pass
@@ -120,14 +120,6 @@ class Pipeline(Head):
         for step in self.steps[:-1]:
             x = step.fit(x, y, groups)(x)
         self.steps[-1].fit(x, y, groups)
-
-
-def shares(x: Tensor) -> Tensor:
-    """Each histogram scaled to sum 1. Flat features, whose histograms are not marked, stay as they are."""
-    if x.ndim == 2:
-        return x
-    totals = x.sum(-1, keepdim=True)
-    return x / totals.where(totals > 0, 1)
 
 
 def sample_rows(count: int, most: int, device: torch.device) -> Tensor:

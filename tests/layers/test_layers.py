@@ -21,6 +21,7 @@ def test_names():
     assert LBPHistogram().names == ["R,R", "R,G", "R,B", "G,R", "G,G", "G,B", "B,R", "B,G", "B,B"]
     assert LBPHistogram(None, [(3, 1)], grid=(1, 2), radius=2).names == ["3,1 r=2 cell=0,0", "3,1 r=2 cell=0,1"]
     assert LBPHistogram(None, "within", in_channels=64, mapping="riu2").out_features == 640
+    assert LBPPool2d(4, radius=(1, 2), mapping="riu2").out_channels == 60
     assert len(set(lbptorch.color_texture().names)) == 135
 
 
