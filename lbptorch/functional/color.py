@@ -51,8 +51,7 @@ def _check_images(batch: Tensor, space: str) -> None:
         raise TypeError(f"images must have the dtype uint8, uint16 or float, got {batch.dtype}")
     channels = batch.shape[1]
     if channels != 3 and (channels != 1 or space != "gray"):
-        hint = "use space='gray' for one channel, or space=None for any number"
-        raise ValueError(
-            f"space={space!r} needs 3 channels (RGB), got {channels} in an image of shape "
-            f"{tuple(batch.shape[1:])}; {CHANNELS_LAST_HINT if batch.shape[3] in (1, 3, 4) else hint}"
-        )
+        hint = "; use space='gray' for one channel, or space=None for any number"
+        if batch.shape[3] in (1, 3, 4):
+            hint = f" in an image of shape {tuple(batch.shape[1:])}; {CHANNELS_LAST_HINT}"
+        raise ValueError(f"space={space!r} needs 3 channels (RGB), got {channels}{hint}")

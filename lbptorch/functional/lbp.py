@@ -12,6 +12,7 @@ from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.functional.batching import Images, map_to_maps, map_to_rows
 from lbptorch.functional.color import CHANNELS_LAST_HINT, soft_planes
 from lbptorch.kernels import ops, soft_ops
+from lbptorch.kernels.ops import StripLayout
 from lbptorch.patterns.options import check_positive
 from lbptorch.patterns.pairs import Pairs
 from lbptorch.patterns.pattern import Pattern, make_pattern
@@ -102,13 +103,15 @@ def lbp_histogram(
     """
     check_softness(temperature, straight_through)
 
-    def describe(batch: Tensor, selected: Tensor | None) -> Tensor:
+    def describe(batch: Tensor, selected: Tensor | None, layout: StripLayout | None = None) -> Tensor:
         pattern = make_pattern(batch.shape[1], pairs, shape, points, radius, mapping, border, grid, None, skip_zero)
-        hard = batch if temperature is None or straight_through else None
-        soft = None if temperature is None else soft_planes(comparable(batch), None)
-        return batch_histograms(hard, soft, selected, pattern, backend, temperature, lean, normalize)
+        if temperature is None:
+            return hard_histograms(batch, selected, layout, pattern, backend, normalize)
+        soft = soft_planes(batch if batch.is_floating_point() else comparable(batch), None)
+        hard = batch if straight_through else None
+        return soft_histograms(soft, selected, pattern, backend, normalize, temperature, lean, hard)
 
-    return map_to_rows(describe, planes, mask)
+    return map_to_rows(describe, planes, mask, takes_strips(temperature, backend))
 
 
 def check_softness(temperature: float | Tensor | None, straight_through: bool) -> None:
@@ -124,32 +127,45 @@ def check_softness(temperature: float | Tensor | None, straight_through: bool) -
 
 def batch_codes(planes: Tensor, pattern: Pattern, backend: str) -> Tensor:
     check_planes(planes, pattern)
-    return ops.codes(comparable(planes.detach()), backend, pattern)
+    return ops.codes(comparable(planes), backend, pattern)
 
 
-def batch_histograms(
-    hard: Tensor | None,
-    soft: Tensor | None,
+def takes_strips(temperature: object, backend: str) -> bool:
+    return temperature is None and backend in ("auto", "numba")
+
+
+def hard_histograms(
+    planes: Tensor, mask: Tensor | None, layout: StripLayout | None, pattern: Pattern, backend: str, normalize: bool
+) -> Tensor:
+    """(N, pairs × cells, bins) of a batch, or of the images of a strip."""
+    pattern.check_countable()
+    if layout is None:
+        check_planes(planes, pattern)
+        return ops.histograms(comparable(planes), mask, normalize, backend, pattern).flatten(1, 2)
+    for lowest_or_narrowest in layout[:, 1:].argmin(0):
+        pattern.check_fits(*layout[lowest_or_narrowest, 1:])
+    return ops.strip_histograms(comparable(planes), mask, layout, normalize, pattern).flatten(1, 2)
+
+
+def soft_histograms(
+    planes: Tensor,
     mask: Tensor | None,
     pattern: Pattern,
     backend: str,
-    temperature: float | Tensor | None,
-    lean: float,
     normalize: bool,
+    temperature: float | Tensor,
+    lean: float,
+    hard: Tensor | None,
 ) -> Tensor:
-    """Histograms with their values from the ``hard`` planes and their gradient from the ``soft`` ones."""
+    """As :func:`hard_histograms`. Given ``hard`` planes, they give the values, and ``planes`` only the gradient."""
     pattern.check_countable()
-    results = []
-    if hard is not None:
-        check_planes(hard, pattern)
-        results.append(ops.histograms(comparable(hard.detach()), mask, normalize, backend, pattern))
-    if soft is not None and temperature is not None:
-        check_planes(soft, pattern)
-        scale = temperature.reshape(()).to(soft) if isinstance(temperature, Tensor) else soft.new_full((), temperature)
-        offset = (lean / scale).clamp(max=_LONGEST_LEAN)
-        results.append(soft_ops.soft_histograms(soft / scale, offset, mask, normalize, backend, pattern))
-    by_cell = results[0] if len(results) == 1 else results[0] + (results[1] - results[1].detach())
-    return by_cell.flatten(1, 2)
+    check_planes(planes, pattern)
+    scale = temperature.reshape(()).to(planes) if isinstance(temperature, Tensor) else planes.new_full((), temperature)
+    offset = (lean / scale).clamp(max=_LONGEST_LEAN)
+    soft = soft_ops.soft_histograms(planes / scale, offset, mask, normalize, backend, pattern).flatten(1, 2)
+    if hard is None:
+        return soft
+    return hard_histograms(hard, mask, None, pattern, backend, normalize) + (soft - soft.detach())
 
 
 def check_planes(planes: Tensor, pattern: Pattern) -> None:
@@ -162,7 +178,8 @@ def check_planes(planes: Tensor, pattern: Pattern) -> None:
 
 
 def comparable(planes: Tensor) -> Tensor:
-    """The same values in one of the four dtypes that the kernels take."""
+    """The same values, without a gradient, in one of the four dtypes that the kernels take."""
+    planes = planes.detach() if planes.is_floating_point() else planes
     if planes.dtype in (torch.uint8, torch.uint16, torch.float32, torch.float64):
         return planes
     if planes.is_complex():

@@ -1,17 +1,22 @@
-"""The LBP ops. Each takes its tensors, then the back end, then a :class:`Pattern` unpacked."""
+"""The LBP ops. Each takes its tensors, then the back end, then a :class:`Pattern`."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from lbptorch.kernels.dispatch import define_op, kernels
+from lbptorch.kernels.dispatch import define_op, kernels, routed
 from lbptorch.kernels.reference import lbp as reference
 from lbptorch.kernels.reference import tally as reference_values
 from lbptorch.kernels.values import check_finite
 from lbptorch.patterns.pattern import Pattern
+
+# A strip is images of any sizes, flattened and laid end to end as one (1, C, 1, pixels) image, so that a whole list
+# takes one call. Its layout has a row (first pixel, height, width) for each. Only the CPU kernels take strips.
+StripLayout = NDArray[np.int64]
 
 _PATTERN = (
     "str backend, int[] centres, int[] neighbours, str shape, int points, float radius, str mapping, "
@@ -20,36 +25,8 @@ _PATTERN = (
 _FIELDS = len(Pattern._fields)
 
 
-def codes(planes: Tensor, backend: str, pattern: Pattern) -> Tensor:
-    """(N, pairs, H', W') codes."""
-    if torch.onnx.is_in_onnx_export():
-        return reference.codes(planes, pattern)
-    return _codes_op(planes, backend, *pattern)
-
-
-def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
-    """(N, pairs, cells, bins) float32 shares, or int64 counts."""
-    if torch.onnx.is_in_onnx_export():
-        return _finished(reference, reference.counts(planes, mask, pattern), normalize)
-    return _histograms_op(planes, mask, normalize, backend, *pattern)
-
-
-def mapped(counts: Tensor, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
-    """Histograms under the pattern's mapping, from the counts of its plain codes."""
-    if torch.onnx.is_in_onnx_export():
-        return _finished(reference, reference.to_bins(counts.int(), pattern), normalize)
-    return _mapped_op(counts, normalize, backend, *pattern)
-
-
-def value_histograms(planes: Tensor, mask: Tensor | None, bins: int, backend: str) -> Tensor:
-    """(N, C, bins) shares of the values of uint8 planes."""
-    if torch.onnx.is_in_onnx_export():
-        return reference.normalized(reference_values.value_counts(planes, mask, bins))
-    return _values_op(planes, mask, bins, backend)
-
-
 def define_pattern_op(signature: str, returns: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """Register an op whose functions take ``(*tensors, backend, pattern)``."""
+    """Register an op that takes a pattern unpacked, from functions that take ``(*tensors, backend, pattern)``."""
 
     def packed(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
@@ -66,15 +43,35 @@ def histogram_shape(planes: Tensor, pattern: Pattern) -> tuple[int, int, int, in
     return planes.shape[0], pattern.pair_count, rows * columns, pattern.bins
 
 
+def strip_histograms(
+    strip: Tensor, mask: Tensor | None, layout: StripLayout, normalize: bool, pattern: Pattern
+) -> Tensor:
+    check_finite(strip, "the image")
+    return kernels("lbp", "numba", strip.device).strip_histograms(strip, mask, layout, normalize, pattern)
+
+
+def strip_value_histograms(strip: Tensor, mask: Tensor | None, layout: StripLayout, bins: int) -> Tensor:
+    counts = kernels("tally", "numba", strip.device).value_counts(strip, mask, bins, layout)
+    return kernels("lbp", "numba", strip.device).normalized(counts)
+
+
+def _hard_op(
+    signature: str, run: Callable[..., Tensor], fake: Callable[..., Tensor], definition: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    op = define_pattern_op(signature, "Tensor", run, fake)
+    return routed(lambda *arguments: op(*arguments[:-1], *arguments[-1]), run, definition)
+
+
 def _empty_codes(planes: Tensor, backend: str, pattern: Pattern) -> Tensor:
     size = pattern.map_size(*planes.shape[2:])
     return planes.new_empty((planes.shape[0], pattern.pair_count, *size), dtype=pattern.code_dtype)
 
 
 def _codes(planes: Tensor, backend: str, pattern: Pattern) -> Tensor:
+    """(N, pairs, H', W') codes."""
     module = kernels("lbp", backend, planes.device)
     check_finite(planes, "the image")
-    return module.codes(planes, pattern) if len(planes) else _empty_codes(planes, backend, pattern)
+    return module.codes(planes, pattern) if planes.shape[0] else _empty_codes(planes, backend, pattern)
 
 
 def _empty_histograms(planes: Tensor, mask: Tensor | None, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
@@ -82,15 +79,12 @@ def _empty_histograms(planes: Tensor, mask: Tensor | None, normalize: bool, back
 
 
 def _histograms(planes: Tensor, mask: Tensor | None, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
+    """(N, pairs, cells, bins) float32 shares, or int64 counts."""
     module = kernels("lbp", backend, planes.device)
     check_finite(planes, "the image")
-    if not len(planes):
+    if not planes.shape[0]:
         return _empty_histograms(planes, mask, normalize, backend, pattern)
-    return _finished(module, module.counts(planes, mask, pattern), normalize)
-
-
-def _finished(module: ModuleType, counts: Tensor, normalize: bool) -> Tensor:
-    return module.normalized(counts) if normalize else counts.long()
+    return module.histograms(planes, mask, normalize, pattern)
 
 
 def _empty_mapped(counts: Tensor, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
@@ -98,7 +92,8 @@ def _empty_mapped(counts: Tensor, normalize: bool, backend: str, pattern: Patter
 
 
 def _mapped(counts: Tensor, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
-    return _finished(kernels("lbp", backend, counts.device), reference.to_bins(counts.int(), pattern), normalize)
+    """Histograms under the pattern's mapping, from the counts of its plain codes."""
+    return kernels("lbp", backend, counts.device).mapped(counts, normalize, pattern)
 
 
 def _empty_values(planes: Tensor, mask: Tensor | None, bins: int, backend: str) -> Tensor:
@@ -106,17 +101,30 @@ def _empty_values(planes: Tensor, mask: Tensor | None, bins: int, backend: str) 
 
 
 def _values(planes: Tensor, mask: Tensor | None, bins: int, backend: str) -> Tensor:
+    """(N, C, bins) shares of the values of uint8 planes."""
     if not planes.numel():
         return _empty_values(planes, mask, bins, backend).zero_()
     counts = kernels("tally", backend, planes.device).value_counts(planes, mask, bins)
     return kernels("lbp", backend, planes.device).normalized(counts)
 
 
-_values_op = define_op(
-    "value_histograms(Tensor planes, Tensor? mask, int bins, str backend) -> Tensor", _values, _empty_values
+codes = _hard_op(
+    "codes(Tensor planes", _codes, _empty_codes, lambda planes, _, pattern: reference.codes(planes, pattern)
 )
-_mapped_op = define_pattern_op("mapped(Tensor counts, bool normalize", "Tensor", _mapped, _empty_mapped)
-_codes_op = define_pattern_op("codes(Tensor planes", "Tensor", _codes, _empty_codes)
-_histograms_op = define_pattern_op(
-    "histograms(Tensor planes, Tensor? mask, bool normalize", "Tensor", _histograms, _empty_histograms
+histograms = _hard_op(
+    "histograms(Tensor planes, Tensor? mask, bool normalize",
+    _histograms,
+    _empty_histograms,
+    lambda planes, mask, normalize, _, pattern: reference.histograms(planes, mask, normalize, pattern),
+)
+mapped = _hard_op(
+    "mapped(Tensor counts, bool normalize",
+    _mapped,
+    _empty_mapped,
+    lambda counts, normalize, _, pattern: reference.mapped(counts, normalize, pattern),
+)
+value_histograms = routed(
+    define_op("value_histograms(Tensor planes, Tensor? mask, int bins, str backend) -> Tensor", _values, _empty_values),
+    _values,
+    lambda planes, mask, bins, _: reference.normalized(reference_values.value_counts(planes, mask, bins)),
 )

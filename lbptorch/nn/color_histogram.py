@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lbptorch.color.spaces import SPACES, space_name
+from lbptorch.functional.lbp import takes_strips
 from lbptorch.kernels import ops
 from lbptorch.kernels.dispatch import BACKENDS
 from lbptorch.nn.descriptor import Descriptor, Planes
@@ -33,6 +34,9 @@ class ColorHistogram(Descriptor):
     def bins(self) -> int:
         return self.levels
 
+    def takes_strips(self) -> bool:
+        return takes_strips(None, self.backend)
+
     def all_names(self) -> list[str]:
         return list(SPACES[self.space].ranges)
 
@@ -42,4 +46,6 @@ class ColorHistogram(Descriptor):
             values = torch.stack([values[:, position] for position in wanted], dim=1)
         if values.dtype == torch.uint16:
             values = (values.int() // 256).to(torch.uint8)
+        if planes.layout is not None:
+            return ops.strip_value_histograms(values, mask, planes.layout, self.levels)
         return ops.value_histograms(values, mask, self.levels, self.backend)

@@ -10,16 +10,17 @@ from torch.nn import functional as F
 
 from lbptorch.functional.batching import Images, map_to_rows
 from lbptorch.functional.color import hard_planes, soft_planes
+from lbptorch.kernels.ops import StripLayout
 from lbptorch.nn.base import Configured
 
 _VALUES_AT_ONCE, _PARTS = 2**23, 3
 
 
 class Planes:
-    """A batch of images. Each conversion is done once, however many descriptors ask for it."""
+    """A batch, or a strip with its layout. Each conversion is done once, however many descriptors ask for it."""
 
-    def __init__(self, images: Tensor) -> None:
-        self.images = images
+    def __init__(self, images: Tensor, layout: StripLayout | None = None) -> None:
+        self.images, self.layout = images, layout
         self._converted: dict[tuple[str | None, str], Tensor] = {}
 
     def hard(self, space: str | None, backend: str) -> Tensor:
@@ -43,8 +44,8 @@ class HistogramLayer(Configured):
         self.register_buffer("_cast", torch.empty(0, dtype=torch.float32), persistent=False)
 
     def _in_own_dtype(self, histograms: Tensor) -> Tensor:
-        is_cast = self._cast.dtype != torch.float32 and histograms.is_floating_point()
-        return histograms.to(self._cast.dtype) if is_cast else histograms
+        dtype = self._cast.dtype
+        return histograms.to(dtype) if dtype != torch.float32 and histograms.is_floating_point() else histograms
 
 
 class Descriptor(HistogramLayer):
@@ -59,11 +60,15 @@ class Descriptor(HistogramLayer):
 
         ``mask`` is (H, W), (N, H, W) or a list, and selects the pixels that are counted.
         """
-        return self._in_own_dtype(map_to_rows(self._describe_in_parts, images, mask))
+        return self._in_own_dtype(map_to_rows(self._describe_in_parts, images, mask, self.takes_strips()))
 
     def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
         """The histograms at the ``wanted`` positions of :meth:`all_names`, computing as few others as it can."""
         raise NotImplementedError
+
+    def takes_strips(self) -> bool:
+        """Whether :meth:`describe` heeds the layout of its planes."""
+        return False
 
     def all_names(self) -> list[str]:
         raise NotImplementedError
@@ -95,11 +100,11 @@ class Descriptor(HistogramLayer):
         narrowed._check_keep()
         return narrowed
 
-    def _describe_in_parts(self, batch: Tensor, mask: Tensor | None) -> Tensor:
+    def _describe_in_parts(self, batch: Tensor, mask: Tensor | None, layout: StripLayout | None = None) -> Tensor:
         """On the CPU, a large batch is converted a part at a time, so that its planes never outweigh it."""
-        converts = getattr(self, "space", "several") not in ("rgb", None)
-        if torch.compiler.is_compiling() or not (converts and batch.is_cpu and batch.numel() > _VALUES_AT_ONCE):
-            return self.describe(Planes(batch), mask, self.keep)
+        is_large = not torch.compiler.is_compiling() and batch.numel() > _VALUES_AT_ONCE and layout is None
+        if not (is_large and batch.is_cpu and getattr(self, "space", "several") not in ("rgb", None)):
+            return self.describe(Planes(batch, layout), mask, self.keep)
         parts = batch.chunk(_PARTS)
         masks = [None] * len(parts) if mask is None else mask.chunk(_PARTS)
         return torch.cat(
@@ -131,6 +136,9 @@ class Join(Descriptor):
     @property
     def bins(self) -> int:
         return self._bins
+
+    def takes_strips(self) -> bool:
+        return all(part.takes_strips() for part in self.parts)
 
     def all_names(self) -> list[str]:
         return [f"{getattr(part, 'space', None) or ''} {name}".strip() for part in self.parts for name in part.names]

@@ -10,7 +10,7 @@ from torch import Tensor
 from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.functional.batching import Images, map_to_maps
 from lbptorch.functional.color import hard_planes
-from lbptorch.functional.lbp import batch_codes
+from lbptorch.functional.lbp import batch_codes, takes_strips
 from lbptorch.nn.base import Configured
 from lbptorch.nn.descriptor import Descriptor, Planes, pick, side_by_side
 from lbptorch.nn.operator import CountingOperator, Operator
@@ -39,7 +39,7 @@ class LBP(Operator, Configured):
     ) -> None:
         super().__init__()
         self._set_operator(space, pairs, points, radius, shape, mapping, border, None, backend)
-        if len(self.variants()) > 1:
+        if len(self._trial_patterns()) > 1:
             raise ValueError("an LBP layer has one radius and one mapping; use one layer for each")
 
     @property
@@ -104,6 +104,9 @@ class LBPHistogram(CountingOperator, Descriptor):
     def bins(self) -> int:
         return max(pattern.bins for pattern in self._trial_patterns())
 
+    def takes_strips(self) -> bool:
+        return takes_strips(self.temperature, self.backend)
+
     def all_names(self) -> list[str]:
         patterns = self._patterns(len(self._components()))
         cells = [f" cell={y},{x}" for y, x in product(*map(range, self.grid))] if self.grid != (1, 1) else [""]
@@ -116,6 +119,8 @@ class LBPHistogram(CountingOperator, Descriptor):
 
     def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
         patterns = self._patterns(self._channels_of(planes.images), self.grid, None, self.skip_zero)
+        if wanted is None and len(patterns) == 1:
+            return self._count(planes, mask, patterns[0])
         cells, needed, computed = self.grid[0] * self.grid[1], [], []
         for variant, pattern in enumerate(patterns):
             if wanted is not None:
@@ -176,8 +181,8 @@ class LBPPool2d(CountingOperator):
     def out_channels(self) -> int:
         return sum(pattern.pair_count * pattern.bins for pattern in self._patterns(len(self._components())))
 
-    def widest_pattern(self) -> Pattern:
-        return max(self._trial_patterns(cell_size=self.cell_size), key=lambda pattern: pattern.margin)
+    def patterns(self) -> tuple[Pattern, ...]:
+        return self._trial_patterns(cell_size=self.cell_size)
 
     def forward(self, images: Images, mask: Images | None = None) -> Any:
         return map_to_maps(self._pool, images, mask)

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lbptorch.color.spaces import SPACES, space_name
-from lbptorch.functional.lbp import batch_histograms, check_softness
+from lbptorch.functional.lbp import check_softness, hard_histograms, soft_histograms
 from lbptorch.kernels import ops
 from lbptorch.kernels.dispatch import BACKENDS
 from lbptorch.kernels.soft_ops import check_affordable
 from lbptorch.nn.descriptor import HistogramLayer, Planes
 from lbptorch.patterns.options import check_choice, check_count
 from lbptorch.patterns.pairs import Pairs, channel_pairs
-from lbptorch.patterns.pattern import Pattern, make_pattern
+from lbptorch.patterns.pattern import Pattern, make_patterns
 
 _ANY_CHANNELS = 2**31
 
@@ -47,32 +46,19 @@ class Operator(nn.Module):
         self.in_channels, self.backend = in_channels, backend
         self._trial_patterns()
 
-    def variants(self) -> list[tuple[int, float, Any]]:
-        """Points, radius and mapping."""
-        mappings = self.mapping if isinstance(self.mapping, tuple) and self.mapping else (self.mapping,)
-        radii = self.radius if isinstance(self.radius, tuple) else (self.radius,)
-        points = self.points if isinstance(self.points, tuple) else (self.points,) * len(radii)
-        if not radii or len(points) != len(radii):
-            raise ValueError(f"points must be one number, or one per radius; got {self.points} for {self.radius}")
-        return [(points[scale], radii[scale], mapping) for scale in range(len(radii)) for mapping in mappings]
-
     def _patterns(
         self,
         channels: int,
         grid: int | Sequence[int] = 1,
         cell_size: int | Sequence[int] | None = None,
         skip_zero: bool = False,
-    ) -> list[Pattern]:
-        return [
-            make_pattern(
-                channels, self.pairs, self.shape, points, radius, mapping, self.border, grid, cell_size, skip_zero
-            )
-            for points, radius, mapping in self.variants()
-        ]
+    ) -> tuple[Pattern, ...]:
+        options = channels, self.pairs, self.shape, self.points, self.radius, self.mapping, self.border
+        return make_patterns(*options, grid, cell_size, skip_zero)
 
     def _trial_patterns(
         self, grid: int | Sequence[int] = 1, cell_size: int | Sequence[int] | None = None
-    ) -> list[Pattern]:
+    ) -> tuple[Pattern, ...]:
         """Patterns to check the settings with, before the channels of the input are known."""
         if self.space is None and self.in_channels is None:
             return self._patterns(1 if isinstance(self.pairs, str) else _ANY_CHANNELS, grid, cell_size)
@@ -82,7 +68,7 @@ class Operator(nn.Module):
         if self.space is not None:
             return len(SPACES[self.space].ranges)
         if self.in_channels is not None and images.shape[1] != self.in_channels:
-            raise ValueError(f"expected in_channels={self.in_channels}, got planes of shape {tuple(images.shape[1:])}")
+            raise ValueError(f"expected in_channels={self.in_channels}, got {images.shape[1]} channels")
         return images.shape[1]
 
     def _pair_names(self, pattern: Pattern) -> list[str]:
@@ -104,7 +90,7 @@ class CountingOperator(Operator, HistogramLayer):
 
     def _set_counting(
         self,
-        patterns: list[Pattern],
+        patterns: Sequence[Pattern],
         skip_zero: bool,
         temperature: float | None,
         learn_temperature: bool,
@@ -135,7 +121,7 @@ class CountingOperator(Operator, HistogramLayer):
             return self.temperature
         return self.log_temperature.to(torch.promote_types(self.log_temperature.dtype, torch.float32)).exp()
 
-    def _count_all(self, planes: Planes, mask: Tensor | None, patterns: list[Pattern]) -> list[Tensor]:
+    def _count_all(self, planes: Planes, mask: Tensor | None, patterns: Sequence[Pattern]) -> list[Tensor]:
         """The histograms of each pattern. Those that differ only in their mapping share one pass."""
         if not isinstance(self.mapping, tuple):
             return [self._count(planes, mask, pattern) for pattern in patterns]
@@ -147,12 +133,14 @@ class CountingOperator(Operator, HistogramLayer):
                 continue
             if counted is None or counted[0] != plain:
                 hard = planes.hard(self.space, self.backend)
-                counted = plain, batch_histograms(hard, None, mask, plain, self.backend, None, 0, normalize=False)
+                counted = plain, hard_histograms(hard, mask, planes.layout, plain, self.backend, normalize=False)
             results.append(ops.mapped(counted[1], self.normalize, self.backend, pattern))
         return results
 
     def _count(self, planes: Planes, mask: Tensor | None, pattern: Pattern) -> Tensor:
         temperature = self.current_temperature()
-        hard = planes.hard(self.space, self.backend) if temperature is None or self.straight_through else None
-        soft = None if temperature is None else planes.soft(self.space)
-        return batch_histograms(hard, soft, mask, pattern, self.backend, temperature, self.lean, self.normalize)
+        options = pattern, self.backend, self.normalize
+        if temperature is None:
+            return hard_histograms(planes.hard(self.space, self.backend), mask, planes.layout, *options)
+        hard = planes.hard(self.space, self.backend) if self.straight_through else None
+        return soft_histograms(planes.soft(self.space), mask, *options, temperature, self.lean, hard)

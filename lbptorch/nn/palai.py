@@ -61,6 +61,9 @@ class LBPSM(LBPHistogram):
         super().__init__("gray", normalize=normalize, keep=keep, backend=backend)
         self.threshold = threshold
 
+    def takes_strips(self) -> bool:
+        return False
+
     def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
         salient = saliency_map(planes.hard("gray", self.backend))[:, 0] >= self.threshold
         return super().describe(planes, salient if mask is None else salient & mask, wanted)

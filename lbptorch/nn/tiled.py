@@ -27,7 +27,7 @@ def pool_in_tiles(
     """
     if image.ndim != 3 or layer.temperature is not None:
         raise ValueError(f"pool_in_tiles takes a hard LBPPool2d and one (C, H, W) image, got {tuple(image.shape)}")
-    pattern = layer.widest_pattern()
+    pattern = max(layer.patterns(), key=lambda one: one.margin)
     pattern.check_fits(*image.shape[1:])
     cells, margin = pattern.cells(*image.shape[1:]), pattern.margin
     sources = [source_indices(length, pattern.padding, layer.border).numpy() for length in image.shape[1:]]
@@ -57,10 +57,10 @@ def pool_in_tiles(
 def _variants_on_planes(layer: LBPPool2d, device: torch.device | str) -> list[tuple[int, LBPPool2d]]:
     """For each radius, its reach and a layer for planes that are already converted and padded."""
     parts = []
-    for points, radius in dict.fromkeys((points, radius) for points, radius, _ in layer.variants()):
+    for points, radius in dict.fromkeys((pattern.points, pattern.radius) for pattern in layer.patterns()):
         part = copy.deepcopy(layer).to(device)
         part.space, part.border, part.points, part.radius = None, "valid", points, radius
-        parts.append((part.widest_pattern().margin, part))
+        parts.append((part.patterns()[0].margin, part))
     return parts
 
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lbptorch.patterns.layout import BORDERS, cell_edges
+from lbptorch.patterns.layout import BORDERS, cell_edge
 from lbptorch.patterns.mapping import MAX_POINTS, bin_count, bin_table, keyed_by_run
 from lbptorch.patterns.neighbourhood import SHAPES, Sample, ring_order, samples
 from lbptorch.patterns.options import check_choice, check_count, check_positive
@@ -96,20 +96,22 @@ class Pattern(NamedTuple):
 
     def edges(self, height: int, width: int) -> list[list[int]]:
         """The row edges and the column edges of the cells, on the code map."""
-        return list(map(cell_edges, self.map_size(height, width), self.cells(height, width), self.cell_size))
+        axes = zip(self.map_size(height, width), self.cells(height, width), self.cell_size, strict=True)
+        return [[cell_edge(cell, length, cells, size) for cell in range(cells + 1)] for length, cells, size in axes]
 
     def check_countable(self) -> None:
-        if self.bins > MAX_BINS:
+        if self.points > 8 and self.bins > MAX_BINS:
             raise ValueError(
                 f"{self.points} points with mapping={self.mapping!r} need {self.bins} bins, and a histogram "
                 f"holds at most {MAX_BINS}; use mapping='uniform' or 'riu2', or fewer points"
             )
 
     def check_fits(self, height: int, width: int) -> None:
-        for axis, length in enumerate((height, width)):
-            smallest = 2 * (self.margin - self.padding) + max(self.grid[axis], self.cell_size[axis])
-            if self.border in ("reflect", "circular"):
-                smallest = max(smallest, self.margin + (self.border == "reflect"))
+        margin, border = self.margin, self.border
+        for axis, length in ((0, height), (1, width)):
+            smallest = 2 * margin * (border == "valid") + (self.cell_size[axis] or self.grid[axis])
+            if border in ("reflect", "circular"):
+                smallest = max(smallest, margin + (border == "reflect"))
             if length < smallest:
                 raise ValueError(
                     f"an image of {height}×{width} is too small: radius {self.radius:g} with "
@@ -117,43 +119,63 @@ class Pattern(NamedTuple):
                 )
 
 
-def make_pattern(
+def make_patterns(
     channels: int,
     pairs: Pairs,
     shape: str,
-    points: int,
-    radius: float,
-    mapping: str,
+    points: int | tuple[int, ...],
+    radius: float | tuple[float, ...],
+    mapping: str | tuple[str, ...],
     border: str,
     grid: int | Sequence[int] = 1,
     cell_size: int | Sequence[int] | None = None,
     skip_zero: bool = False,
-) -> Pattern:
-    """Check the user's options and bring them into one form."""
-    if torch.compiler.is_compiling():
-        from torch.fx.experimental.symbolic_shapes import guard_scalar
-
-        # Under dynamic=True a float is traced as a symbol, and torch 2.9 then loses a Pattern's properties.
-        radius = guard_scalar(radius)
-    options = channels, pairs, shape, points, radius, mapping, border, grid, cell_size, skip_zero
+) -> tuple[Pattern, ...]:
+    """Check the user's options, and bring them into one form: a pattern for each radius and each mapping."""
+    options = points, radius, mapping, channels, pairs, shape, border, grid, cell_size, skip_zero
     try:
-        return (_checked_pattern if torch.compiler.is_compiling() else _remembered_pattern)(*options)
+        return (_variants if torch.compiler.is_compiling() else _remembered_variants)(*options)
     except TypeError:  # a list, which cannot be hashed
-        return _checked_pattern(*options)
+        return _variants(*options)
+
+
+def make_pattern(*options: Any) -> Pattern:
+    """As :func:`make_patterns`, where only one is allowed."""
+    patterns = make_patterns(*options)
+    if len(patterns) > 1:
+        raise ValueError("this takes one radius and one mapping; LBPHistogram and LBPPool2d take several")
+    return patterns[0]
+
+
+def _variants(points: Any, radius: Any, mapping: Any, *shared: Any) -> tuple[Pattern, ...]:
+    mappings = mapping if isinstance(mapping, tuple) and mapping else (mapping,)
+    radii = radius if isinstance(radius, tuple) else (radius,)
+    counts = points if isinstance(points, tuple) else (points,) * len(radii)
+    if not radii or len(counts) != len(radii):
+        raise ValueError(f"points must be one number, or one per radius; got {points} for {radius}")
+    return tuple([_checked_pattern(counts[i], radii[i], one, *shared) for i in range(len(radii)) for one in mappings])
+
+
+_remembered_variants: Callable[..., tuple[Pattern, ...]] = lru_cache(maxsize=256, typed=True)(_variants)
 
 
 def _checked_pattern(
-    channels: int,
-    pairs: Pairs,
-    shape: str,
     points: int,
     radius: float,
     mapping: str,
+    channels: int,
+    pairs: Pairs,
+    shape: str,
     border: str,
     grid: int | Sequence[int],
     cell_size: int | Sequence[int] | None,
     skip_zero: bool,
 ) -> Pattern:
+    if torch.compiler.is_compiling():
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        # Under dynamic=True a float is traced as a symbol, and torch 2.9 then loses a Pattern's properties.
+        radius = guard_scalar(radius)
     check_choice("shape", shape, SHAPES)
     check_choice("mapping", mapping, MAX_POINTS)
     check_choice("border", border, BORDERS)
@@ -178,9 +200,6 @@ def _checked_pattern(
         (0, 0) if cell_size is None else _per_axis("cell_size", cell_size),
         bool(skip_zero),
     )
-
-
-_remembered_pattern: Callable[..., Pattern] = lru_cache(maxsize=256, typed=True)(_checked_pattern)
 
 
 def _per_axis(name: str, value: int | Sequence[int]) -> tuple[int, int]:

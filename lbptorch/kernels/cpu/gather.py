@@ -4,16 +4,18 @@ import numpy as np
 from numba import int32, uint8, uint64
 from torch import Tensor
 
-from lbptorch.kernels.cpu.intrinsics import BLOCK
+from lbptorch.kernels.cpu.intrinsics import BLOCK, copy_memory
 from lbptorch.kernels.cpu.runtime import Array, flat_view, helper
 from lbptorch.kernels.cpu.tiles import Tiling
 
 Strides = tuple[int, ...]
 
+_NO_MASK = np.empty(0, np.bool_), (0, 0, 0)
+
 
 def mask_view(mask: Tensor | None) -> tuple[Array, Strides]:
     """What :func:`load_mask` takes; no mask is an empty one."""
-    return (np.empty(0, np.bool_), (0, 0, 0)) if mask is None else flat_view(mask)
+    return _NO_MASK if mask is None else flat_view(mask)
 
 
 @helper
@@ -23,18 +25,19 @@ def load_tile(pixels: Array, strides: Strides, tiling: Tiling, image: int, index
     rows, span, step = height + 2 * tiling.margin, width + 2 * tiling.margin, strides[3]
     inner_start = max(tiling.padding - left, 0)
     inner_stop = min(len(tiling.columns) - tiling.padding - left, span)
-    for slot in range(len(tiling.planes)):
-        plane = image * strides[0] + tiling.planes[slot] * strides[1]
-        if not tiling.padding and strides[2] == tiling.pitch * step:
-            first = plane + top * strides[2] + left * step
+    origin, channels = image * strides[0], len(tiling.planes)
+    if not tiling.padding and strides[2] == tiling.pitch * step and step <= 3:  # the rows follow each other
+        for slot in range(channels):
+            first = origin + tiling.planes[slot] * strides[1] + top * strides[2] + left * step
             copy_row(pixels, first, step, scratch, slot * tiling.area, (rows - 1) * tiling.pitch + span)
-            continue
-        for y in range(rows):
+        rows = 0
+    for y in range(rows):  # outermost, so that a channels-last row is fetched once
+        for slot in range(channels):
             target = slot * tiling.area + y * tiling.pitch
             if tiling.rows[top + y] < 0:
                 fill(scratch, target, span, 0)
                 continue
-            row = plane + tiling.rows[top + y] * strides[2]
+            row = origin + tiling.planes[slot] * strides[1] + tiling.rows[top + y] * strides[2]
             first = row + (left + inner_start - tiling.padding) * step
             copy_row(pixels, first, step, scratch, target + inner_start, inner_stop - inner_start)
             for edge in range(inner_start + span - inner_stop):
@@ -102,9 +105,8 @@ def fill(target: Array, start: int, length: int, value: int) -> None:
 @helper(forceinline=True)
 def copy_row(source: Array, start: int, step: int, target: Array, target_start: int, length: int) -> None:
     first, to = uint64(start), uint64(target_start)
-    if step == 1:
-        for i in range(uint64(length)):
-            target[to + i] = source[first + i]
+    if step == 1 and source.itemsize == target.itemsize:
+        copy_memory(source, first, target, to, length)
     elif step == 3:  # channels-last RGB; a known step vectorises
         for i in range(uint64(length)):
             target[to + i] = source[first + i * uint64(3)]

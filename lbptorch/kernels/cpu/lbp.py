@@ -1,21 +1,17 @@
 """Hard codes and counts on the CPU, one tile at a time."""
 
-from typing import Any
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import int32, uint32, uint64
+from numba import uint64
 from torch import Tensor
 
-from lbptorch.kernels.cpu.encode import (
-    COUNTERS,
-    byte_codes,
-    count_byte_codes,
-    drain_counters,
-    long_codes,
-    place_neighbours,
-    to_run_keys,
-)
+from lbptorch.kernels.cpu.bins import as_histograms, mapped, normalized, to_shares
+from lbptorch.kernels.cpu.counters import COUNTERS, collect_counts, count_byte_codes
+from lbptorch.kernels.cpu.encode import byte_bins, long_bins, place_neighbours
 from lbptorch.kernels.cpu.gather import (
     Strides,
     centre_place,
@@ -27,167 +23,169 @@ from lbptorch.kernels.cpu.gather import (
 )
 from lbptorch.kernels.cpu.runtime import Array, flat_view, helper, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
-from lbptorch.kernels.cpu.tiles import Tiling, tile
+from lbptorch.kernels.cpu.tiles import Plan, Tiling, plan, tile
 from lbptorch.patterns.pattern import Pattern
 
+__all__ = ["codes", "histograms", "mapped", "normalized", "strip_histograms"]
+
 _COMPARISONS_WORTH_A_THREAD = 2**23
-_CODES_WORTH_COUNTERS = 512
+_NO_SPILL = np.empty((0, 0), np.int32)
+
+View = tuple[Array, Strides]
+Size = tuple[int, int]
+Setup = tuple[Plan, Size, np.dtype[Any], np.dtype[Any]]  # with the cells, and the types of scratch memory and of sums
+
+
+class _Job(NamedTuple):
+    setup: Setup
+    parts: int  # into which each image is cut for threads
+    grain: int  # how many parts are worth a thread
+    shape: tuple[int, int, int]  # of the histograms of one image
 
 
 def codes(planes: Tensor, pattern: Pattern) -> Tensor:
-    count, _, height, width = planes.shape
-    maps = planes.new_empty((count, pattern.pair_count, *pattern.map_size(height, width)), dtype=pattern.code_dtype)
-    job, out = _Job(planes, pattern), maps.numpy()
-    run_in_slices(lambda start, stop: _write(*job.arguments(start, stop), out), job.items, job.grain)
+    (count, _, *size), images = planes.shape, flat_view(planes)
+    maps = planes.new_empty((count, pattern.pair_count, *pattern.map_size(*size)), dtype=pattern.code_dtype)
+    (setup, parts, grain, _), out = _job(pattern, images[0].dtype, *size), maps.numpy()
+    run_in_slices(lambda *items: _write(images, tuple(size), setup, parts, *items, out), count * parts, grain)
     return maps
 
 
-def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
-    job, selected, spills = _Job(planes, pattern), mask_view(mask), []
-    totals = np.zeros((planes.shape[0], pattern.pair_count, job.tiling.cells, pattern.bins), np.int32)
+def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, pattern: Pattern) -> Tensor:
+    (count, _, height, width), images, selected = planes.shape, flat_view(planes), mask_view(mask)
+    setup, parts, grain, shape = _job(pattern, images[0].dtype, height, width)
+    totals, spills = np.zeros((count, *shape), np.int32), []
 
-    def count(start: int, stop: int) -> None:
+    def count_slice(start: int, stop: int) -> None:
         # Another thread may be counting the cell in which this slice begins, so that cell is added later.
-        spill = np.zeros((pattern.pair_count if start else 0, totals.shape[3]), np.int32)
-        _count(*job.arguments(start, stop), *selected, pattern.skip_zero, spill, totals)
-        if start:
-            spills.append((*divmod(start, len(job.tiling.tiles)), spill))
+        spill = np.zeros(shape[::2], np.int32) if start % parts else _NO_SPILL
+        cell = _count(images, selected, (height, width), setup, parts, start, stop, normalize, spill, totals)
+        if cell >= 0:
+            spills.append((start // parts, cell, spill))
 
-    run_in_slices(count, job.items, job.grain)
-    for image, index, spill in spills:
-        totals[image, :, job.tiling.tiles[index, 4]] += spill
-    return torch.from_numpy(totals)
-
-
-def normalized(counts: Tensor) -> Tensor:
-    """In place, in one pass."""
-    rows = counts.numpy().reshape(-1, counts.shape[-1])
-    run_in_slices(lambda start, stop: _normalize(rows[start:stop]), len(rows), 2**20 // rows.shape[1])
-    return counts.view(torch.float32)
+    run_in_slices(count_slice, count * parts, grain)
+    for image, cell, spill in spills:
+        totals[image, :, cell] += spill
+    return normalized(torch.from_numpy(totals)) if normalize and parts > 1 else as_histograms(totals, normalize)
 
 
-class _Job:
-    """The tiles of all images, numbered through, and what both kernels are told about them."""
+def strip_histograms(strip: Tensor, mask: Tensor | None, layout: Array, normalize: bool, pattern: Pattern) -> Tensor:
+    images, selected, count = flat_view(strip), mask_view(mask), len(layout)
+    setup, _, grain, shape = _job(pattern, images[0].dtype, 1, strip.shape[3] // count)
+    totals = np.zeros((count, *shape), np.int32)
+    run_in_slices(lambda *items: _count_strip(images, selected, layout, setup, *items, normalize, totals), count, grain)
+    return as_histograms(totals, normalize)
 
-    def __init__(self, planes: Tensor, pattern: Pattern) -> None:
-        count, _, height, width = planes.shape
-        self.pixels, self.strides = flat_view(planes)
-        self.as_levels = self.pixels.dtype.kind == "f" and pattern.interpolates
-        self.dtype = np.dtype(np.float64) if self.as_levels else self.pixels.dtype
-        self.tiling = tile(pattern, height, width, self.dtype.itemsize)
-        self.items = count * len(self.tiling.tiles)
-        self.grain = _COMPARISONS_WORTH_A_THREAD // (self.tiling.area * pattern.pair_count * pattern.points)
 
-    def arguments(self, start: int, stop: int) -> tuple[Any, ...]:
-        tiling, wide_dtype = self.tiling, np.uint32 if self.dtype.itemsize == 1 else np.float64
-        scratch = np.zeros((len(tiling.planes) + tiling.interpolated) * tiling.area, self.dtype)
-        wide = np.empty(tiling.area if tiling.interpolated else 0, wide_dtype)
-        return self.pixels, self.strides, self.as_levels, tiling, scratch, wide, start, stop
+@lru_cache(maxsize=1024)
+def _job(pattern: Pattern, dtype: np.dtype[Any], height: int, width: int) -> _Job:
+    scratch = np.dtype(np.float64) if dtype.kind == "f" and pattern.interpolates else dtype
+    sums, cells = np.dtype(np.uint32 if scratch.itemsize == 1 else np.float64), pattern.cells(height, width)
+    threads_worth = height * width * pattern.pair_count * pattern.points / _COMPARISONS_WORTH_A_THREAD
+    return _Job(
+        (plan(pattern, scratch.itemsize), cells, scratch, sums),
+        math.ceil(threads_worth),
+        int(1 / threads_worth),
+        (pattern.pair_count, cells[0] * cells[1], pattern.bins),
+    )
 
 
 @kernel
-def _write(
-    pixels: Array,
-    strides: Strides,
-    as_levels: bool,
-    tiling: Tiling,
-    scratch: Array,
-    wide: Array,
-    start: int,
-    stop: int,
-    out: Array,
-) -> None:
-    points, table = len(tiling.taps), tiling.table
-    places, keep = np.zeros(points + 8, np.int64), np.full(tiling.area, 255, np.uint8)
-    byte, long = np.empty(tiling.area, np.uint8), np.empty(tiling.area, np.uint64)
-    for item in range(start, stop):
-        image, index = divmod(item, len(tiling.tiles))
-        top, left, height, width, _ = tiling.tiles[index]
-        length = _load(pixels, strides, as_levels, tiling, image, index, scratch)
+def _write(images: View, size: Size, setup: Setup, parts: int, start: int, stop: int, out: Array) -> None:
+    tiling, scratch, wide, places, byte, long = _workspace(size, setup)
+    keep, tiles = np.full(tiling.area, 255, np.uint8), len(tiling.tiles)
+    for item in range(start * tiles // parts, stop * tiles // parts):
+        image, index = divmod(item, tiles)
+        length = _load(images, tiling, image, index, scratch)
         for order in range(len(tiling.pairs)):
             pair, centre = _begin_pair(scratch, wide, tiling, order, length, places)
-            if points > 8:
-                _long_bins(scratch, tiling, centre, places, length, keep, byte, long)
-                _paste(long, tiling.pitch, out[image, pair], top, left, height, width)
-                continue
-            byte_codes(scratch, centre, places, length, keep, byte)
-            if tiling.mapped:
-                for i in range(uint64(length)):
-                    byte[i] = table[byte[i]]
-            _paste(byte, tiling.pitch, out[image, pair], top, left, height, width)
+            if len(tiling.taps) > 8:
+                long_bins(scratch, tiling, centre, places, length, keep, byte, long)
+                _paste(long, tiling, index, out[image, pair])
+            else:
+                byte_bins(scratch, tiling, centre, places, length, keep, byte)
+                _paste(byte, tiling, index, out[image, pair])
 
 
 @kernel
 def _count(
-    pixels: Array,
-    strides: Strides,
-    as_levels: bool,
-    tiling: Tiling,
-    scratch: Array,
-    wide: Array,
+    images: View,
+    mask: View,
+    size: Size,
+    setup: Setup,
+    parts: int,
     start: int,
     stop: int,
-    mask: Array,
-    mask_strides: Strides,
-    skip_zero: bool,
+    normalize: bool,
     spill: Array,
     out: Array,
-) -> None:
-    points, table = len(tiling.taps), tiling.table
-    places, selected = np.zeros(points + 8, np.int64), np.zeros(tiling.area, np.uint8)
-    keep = np.zeros(tiling.area, np.uint8) if skip_zero else selected
-    byte, words = np.empty(tiling.area, np.uint8), np.empty(tiling.area, np.uint64)
-    counters = np.zeros(COUNTERS, np.uint32)
-    kept, selected_size = 0, (0, 0)
-    first_cell = start // len(tiling.tiles), tiling.tiles[start % len(tiling.tiles), 4]
-    for item in range(start, stop):
-        image, index = divmod(item, len(tiling.tiles))
+) -> int:
+    """Returns the cell whose counts went to ``spill``, or -1. Images in several parts are not normalised."""
+    tiling, scratch, wide, places, byte, long = _workspace(size, setup)
+    selected, counters, queue = np.zeros(tiling.area, np.uint8), np.zeros(COUNTERS, np.uint32), long.view(np.uint32)
+    keep, tiles = np.zeros(tiling.area, np.uint8) if tiling.skip_zero else selected, len(tiling.tiles)
+    first, kept, selected_size = start * tiles // parts, 0, (0, 0)
+    index, bins, rows = first % tiles, tiling.bins, out.reshape(len(out), len(tiling.pairs), -1)
+    shared = tiling.tiles[index, 4] if index and tiling.tiles[index - 1, 4] == tiling.tiles[index, 4] else -1
+    for item in range(first, stop * tiles // parts):
+        image, index = divmod(item, tiles)
         _, _, height, width, cell = tiling.tiles[index]
-        length = _load(pixels, strides, as_levels, tiling, image, index, scratch)
-        if len(mask) or selected_size != (height, width):
-            kept = load_mask(mask, mask_strides, tiling, image, index, length, selected)
+        length = _load(images, tiling, image, index, scratch)
+        if len(mask[0]) or selected_size != (height, width):
+            kept = load_mask(*mask, tiling, image, index, length, selected)
             selected_size = height, width
         for order in range(len(tiling.pairs)):
             pair, centre = _begin_pair(scratch, wide, tiling, order, length, places)
-            if skip_zero:
+            if tiling.skip_zero:
                 kept = drop_zeros(scratch, centre, length, selected, keep)
-            histogram = spill[pair] if len(spill) and (image, cell) == first_cell else out[image, pair, cell]
-            if points > 8:
-                _long_bins(scratch, tiling, centre, places, length, keep, byte, words)
-                for i in range(uint64(length)):
-                    histogram[words[i]] += 1
-            elif length < _CODES_WORTH_COUNTERS:
-                byte_codes(scratch, centre, places, length, keep, byte)
-                for i in range(uint64(length)):
-                    histogram[uint32(table[byte[i]])] += 1
+            counts = spill[pair] if cell == shared and image == first // tiles else rows[image, pair, cell * bins :]
+            if len(tiling.taps) > 8:
+                long_bins(scratch, tiling, centre, places, length, keep, byte, long)
+                _add_to_cells(long, keep, tiling, index, counts)
+            elif tiling.small_cells:
+                byte_bins(scratch, tiling, centre, places, length, keep, byte)
+                _add_to_cells(byte, keep, tiling, index, counts)
             else:
-                count_byte_codes(scratch, centre, places, length, keep, words, counters)
-                drain_counters(counters, table, tiling.mapped, histogram)
-            histogram[0] -= length - kept  # the rest were given code 0, which every mapping puts in bin 0
+                count_byte_codes(scratch, centre, places, tiling.adjacent, length, keep, queue, counters)
+                collect_counts(counters, kept, tiling, counts)
+        if normalize and parts == 1 and index == tiles - 1:  # while the counts are in the cache
+            to_shares(out[image].reshape(-1, bins))
+    return shared
 
 
 @kernel
-def _normalize(counts: Array) -> None:
-    for row in range(len(counts)):
-        total = int32(0)
-        for i in range(counts.shape[1]):
-            total = int32(total + counts[row, i])
-        for i in range(counts.shape[1]):
-            counts[row, i] = np.float32(np.float32(counts[row, i]) / np.float32(max(total, 1))).view(np.int32)
+def _count_strip(
+    strip: View, mask: View, layout: Array, setup: Setup, start: int, stop: int, normalize: bool, out: Array
+) -> None:
+    (_, plane, _, step), no_spill = strip[1], out[0, 0, :0]
+    for image in range(start, stop):
+        first, height, width = layout[image]
+        pixels, selected = (strip[0][first * step :], (0, plane, width * step, step)), (mask[0][first:], (0, width, 1))
+        _count(pixels, selected, (height, width), setup, 1, image, image + 1, normalize, no_spill, out)
 
 
-@helper
-def _load(
-    pixels: Array, strides: Strides, as_levels: bool, tiling: Tiling, image: int, index: int, scratch: Array
-) -> int:
-    length = load_tile(pixels, strides, tiling, image, index, scratch)
-    if isinstance(scratch[0], np.float64) and as_levels:
-        for slot in range(len(tiling.planes)):
-            to_grey_levels(scratch[slot * tiling.area : (slot + 1) * tiling.area])
+@kernel
+def _workspace(size: Size, setup: Setup) -> tuple[Any, ...]:
+    tiling = tile(setup[0], size[0], size[1], setup[1])
+    return (
+        tiling,
+        np.empty((len(tiling.planes) + tiling.interpolated) * tiling.area, setup[2]),
+        np.empty(tiling.area if tiling.interpolated else 0, setup[3]),
+        np.zeros(len(tiling.taps) + 8, np.int64),
+        np.empty(tiling.area, np.uint8),
+        np.empty(tiling.area, np.uint64),
+    )
+
+
+@helper(forceinline=True)
+def _load(images: View, tiling: Tiling, image: int, index: int, scratch: Array) -> int:
+    length = load_tile(*images, tiling, image, index, scratch)
+    if isinstance(scratch[0], np.float64) and tiling.interpolated:
+        to_grey_levels(scratch[: len(tiling.planes) * tiling.area])
     return length
 
 
-@helper
+@helper(forceinline=True)
 def _begin_pair(scratch: Array, wide: Array, tiling: Tiling, order: int, length: int, places: Array) -> tuple[int, int]:
     pair, centre, neighbour = tiling.pairs[order]
     if order == 0 or neighbour != tiling.pairs[order - 1, 2]:
@@ -196,20 +194,23 @@ def _begin_pair(scratch: Array, wide: Array, tiling: Tiling, order: int, length:
 
 
 @helper
-def _long_bins(
-    scratch: Array, tiling: Tiling, centre: int, places: Array, length: int, keep: Array, byte: Array, out: Array
-) -> None:
-    long_codes(scratch, centre, places, len(tiling.taps), length, keep, byte, out)
-    if tiling.keyed_by_run:
-        to_run_keys(out, len(tiling.taps), length)
-    if len(tiling.table):
-        for i in range(uint64(length)):
-            out[i] = tiling.table[out[i]]
+def _add_to_cells(bins: Array, keep: Array, tiling: Tiling, index: int, counts: Array) -> None:
+    """Count one by one, in steps of 8, since equal bins in a row would wait on each other."""
+    _, left, height, width, _ = tiling.tiles[index]
+    starts = tiling.cell_starts[left:]
+    origin = starts[0]
+    for y in range(height):
+        row, kept = bins[y * tiling.pitch :], keep[y * tiling.pitch :]
+        for start in range(8):
+            for step in range(uint64((width - start + 7) >> 3)):
+                x = uint64(start) + uint64(8) * step
+                counts[uint64(starts[x] - origin) + uint64(row[x])] += kept[x] & 1
 
 
 @helper
-def _paste(flat: Array, pitch: int, code_map: Array, top: int, left: int, height: int, width: int) -> None:
+def _paste(flat: Array, tiling: Tiling, index: int, code_map: Array) -> None:
+    top, left, height, width, _ = tiling.tiles[index]
     for y in range(height):
         row = code_map[top + y]
         for x in range(uint64(width)):
-            row[uint64(left) + x] = flat[uint64(y * pitch) + x]
+            row[uint64(left) + x] = flat[uint64(y * tiling.pitch) + x]

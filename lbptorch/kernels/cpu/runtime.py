@@ -10,10 +10,13 @@ import numba
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lbptorch.patterns import layout
+
 Array = NDArray[Any]
 
 # Numba's cache misses an edit to a helper in another file, so its entries are named after all of them.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(layout.__file__)]
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -36,6 +39,6 @@ def flat_view(tensor: Tensor) -> tuple[Array, tuple[int, ...]]:
     """The memory under ``tensor`` and its strides, so that one compiled kernel serves every layout."""
     strides = tensor.stride()
     if tensor.is_contiguous():
-        return tensor.numpy(force=True).reshape(-1), strides
+        return tensor.numpy(force=tensor.requires_grad).ravel(), strides
     extent = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
     return tensor.as_strided((extent,), (1,)).numpy(force=True), strides

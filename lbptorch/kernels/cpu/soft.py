@@ -11,7 +11,7 @@ from lbptorch.kernels.cpu import soft_block as block
 from lbptorch.kernels.cpu.gather import Strides, centre_place, drop_zeros, load_mask, load_tile, mask_view
 from lbptorch.kernels.cpu.runtime import Array, flat_view, helper, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
-from lbptorch.kernels.cpu.tiles import Tiling, tile
+from lbptorch.kernels.cpu.tiles import Tiling, plan, tile
 from lbptorch.patterns.pattern import Pattern
 
 _BLOCK = 256
@@ -19,20 +19,20 @@ _BITS_WORTH_A_THREAD = 2**18
 
 
 def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
-    tiling, arguments, grain = _plan(planes, lean, mask, pattern)
+    tiling, arguments, grain = _prepare(planes, lean, mask, pattern)
     tiles = len(tiling.tiles)
     by_tile = np.zeros((len(planes) * tiles, pattern.pair_count, len(tiling.table)), arguments[0].dtype)
     run_in_slices(lambda start, stop: _forward(*arguments, start, stop, by_tile), len(by_tile), grain)
     by_cell = by_tile.reshape(len(planes), tiles, *by_tile.shape[1:])
-    if tiles > tiling.cells:
-        by_cell = np.add.reduceat(by_cell, tiling.tiles[:, 4].searchsorted(range(tiling.cells)), axis=1)
+    if tiles > (cells := tiling.tiles[-1, 4] + 1):
+        by_cell = np.add.reduceat(by_cell, tiling.tiles[:, 4].searchsorted(range(cells)), axis=1)
     return torch.from_numpy(by_cell[..., : len(pattern.table)]).transpose(1, 2)
 
 
 def soft_gradients(
     gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern
 ) -> tuple[Tensor, Tensor]:
-    tiling, arguments, grain = _plan(planes, lean, mask, pattern)
+    tiling, arguments, grain = _prepare(planes, lean, mask, pattern)
     items, dtype = len(planes) * len(tiling.tiles), arguments[0].dtype
     # Tiles overlap in their halos, so each gets its own gradient, and they are added up in a fixed order.
     by_tile, of_lean = np.zeros((items, len(tiling.planes) * tiling.area), dtype), np.zeros(items)
@@ -43,10 +43,11 @@ def soft_gradients(
     return torch.from_numpy(of_planes), lean.new_tensor(of_lean.sum())
 
 
-def _plan(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern) -> tuple[Tiling, Any, int]:
-    tiling = tile(pattern, planes.shape[2], planes.shape[3], planes.itemsize)
+def _prepare(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern) -> tuple[Tiling, Any, int]:
+    size = planes.shape[2:]
+    tiling = tile(plan(pattern, planes.itemsize, joins_cells=False), *size, pattern.cells(*size))
     pixels, strides = flat_view(planes)
-    arguments = pixels, strides, pixels.dtype.type(lean.item()), *mask_view(mask), pattern.skip_zero, tiling
+    arguments = pixels, strides, pixels.dtype.type(lean.item()), *mask_view(mask), tiling
     return tiling, arguments, _BITS_WORTH_A_THREAD // (tiling.area * pattern.pair_count * pattern.points)
 
 
@@ -57,20 +58,19 @@ def _forward(
     lean: float,
     mask: Array,
     mask_strides: Strides,
-    skip_zero: bool,
     tiling: Tiling,
     start: int,
     stop: int,
     out: Array,
 ) -> None:
-    scratch, selected, keep, one, zero, work = _workspace(pixels, tiling, skip_zero)
+    scratch, selected, keep, one, zero, work = _workspace(pixels, tiling)
     points, sums = len(tiling.taps), np.empty(out.shape[2], np.float64)
     for item in range(start, stop):
         image, index = divmod(item, len(tiling.tiles))
         length = load_tile(pixels, strides, tiling, image, index, scratch)
         kept = load_mask(mask, mask_strides, tiling, image, index, length, selected)
         for pair, centre, neighbour in tiling.pairs:
-            if skip_zero:
+            if tiling.skip_zero:
                 kept = drop_zeros(scratch, centre_place(tiling, centre), length, selected, keep)
             sums[:] = 0
             for at in range(0, length, _BLOCK):
@@ -92,7 +92,6 @@ def _backward(
     lean: float,
     mask: Array,
     mask_strides: Strides,
-    skip_zero: bool,
     tiling: Tiling,
     start: int,
     stop: int,
@@ -100,14 +99,14 @@ def _backward(
     of_tiles: Array,
     of_lean: Array,
 ) -> None:
-    scratch, selected, keep, one, zero, work = _workspace(pixels, tiling, skip_zero)
+    scratch, selected, keep, one, zero, work = _workspace(pixels, tiling)
     slopes, halves = np.empty_like(one), np.zeros((2, 16, 16), pixels.dtype)
     for item in range(start, stop):
         image, index = divmod(item, len(tiling.tiles))
         length = load_tile(pixels, strides, tiling, image, index, scratch)
         load_mask(mask, mask_strides, tiling, image, index, length, selected)
         for pair, centre, neighbour in tiling.pairs:
-            if skip_zero:
+            if tiling.skip_zero:
                 drop_zeros(scratch, centre_place(tiling, centre), length, selected, keep)
             by_key = gradient[image, pair, tiling.tiles[index, 4]]
             for code in range(0 if tiling.keyed_by_run else len(by_key)):
@@ -137,14 +136,14 @@ def _add_tiles(by_tile: Array, tiling: Tiling, start: int, stop: int, out: Array
 
 
 @kernel
-def _workspace(pixels: Array, tiling: Tiling, skip_zero: bool) -> tuple[Array, ...]:
+def _workspace(pixels: Array, tiling: Tiling) -> tuple[Array, ...]:
     selected = np.zeros(tiling.area, np.uint8)
     # Runs wrap around the ring, so they get the bits twice. Codes get 8, of which any unused are 0.
     bits, columns = 2 * len(tiling.taps) if tiling.keyed_by_run else 8, _BLOCK + 16
     return (
         np.zeros(len(tiling.planes) * tiling.area, pixels.dtype),
         selected,
-        np.zeros_like(selected) if skip_zero else selected,
+        np.zeros_like(selected) if tiling.skip_zero else selected,
         np.zeros((bits, columns), pixels.dtype),
         np.ones((bits, columns), pixels.dtype),
         np.zeros((48, columns), pixels.dtype),

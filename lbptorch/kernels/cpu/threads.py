@@ -28,8 +28,7 @@ def run_in_slices(work: Callable[[int, int], None], items: int, grain: int) -> N
     Threads take the next slice when they are free, and slices shrink, so that all finish together. ``grain`` is
     the least work that is worth a thread; a job no larger runs inline.
     """
-    threads, grain = torch.get_num_threads(), max(grain, 1)
-    if threads == 1 or items <= grain:
+    if items <= (grain := grain or 1) or (threads := torch.get_num_threads()) == 1:
         return work(0, items) if items else None
     edges = [0]
     while edges[-1] < items:

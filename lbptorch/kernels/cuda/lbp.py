@@ -9,11 +9,11 @@ from torch import Tensor
 
 from lbptorch.kernels.constants import key_bins
 from lbptorch.kernels.cuda.blocks import Launch, block_count, block_pixels, corners, counted, locate
-from lbptorch.kernels.reference.lbp import grey_levels, normalized
+from lbptorch.kernels.reference.lbp import finished, grey_levels, mapped, normalized
 from lbptorch.patterns.neighbourhood import WEIGHT_BITS
 from lbptorch.patterns.pattern import Pattern
 
-__all__ = ["codes", "counts", "normalized"]
+__all__ = ["codes", "histograms", "mapped", "normalized"]
 
 _WEIGHT_BITS = tl.constexpr(WEIGHT_BITS)
 _MOST_LOCAL_BINS = 1024
@@ -24,6 +24,10 @@ def codes(planes: Tensor, pattern: Pattern) -> Tensor:
     maps = planes.new_empty((len(planes), pattern.pair_count, *size), dtype=pattern.code_dtype)
     _run(planes, None, pattern, maps, BINS=0, LOCAL_BINS=0)
     return maps
+
+
+def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, pattern: Pattern) -> Tensor:
+    return finished(counts(planes, mask, pattern), normalize)
 
 
 def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:

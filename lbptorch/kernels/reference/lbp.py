@@ -28,6 +28,18 @@ def codes(planes: Tensor, pattern: Pattern) -> Tensor:
     return keys.to(pattern.code_dtype).contiguous()
 
 
+def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, pattern: Pattern) -> Tensor:
+    return finished(counts(planes, mask, pattern), normalize)
+
+
+def mapped(counts: Tensor, normalize: bool, pattern: Pattern) -> Tensor:
+    return finished(to_bins(counts.int(), pattern), normalize)
+
+
+def finished(counts: Tensor, normalize: bool) -> Tensor:
+    return normalized(counts) if normalize else counts.long()
+
+
 def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
     """(N, C, H, W) planes and an (N, H, W) mask to (N, pairs, cells, bins) counts."""
     cell, cell_count, counted = cell_map(planes, pattern)
