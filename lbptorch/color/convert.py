@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from lbptorch.color.fused import fused_levels
 from lbptorch.color.levels import exact_levels, full_scale, level_dtype, nearest_8_bit
 from lbptorch.color.spaces import HALF_LEVEL, SPACES
-from lbptorch.color.table import look_up_on_cpu, look_up_on_gpu
-from lbptorch.kernels.dispatch import choose_backend, define_op, kernels
+from lbptorch.color.table import color_table
+from lbptorch.kernels.dispatch import choose_backend, define_op, kernels, routed
 from lbptorch.kernels.values import check_finite
 
 _PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**22}
@@ -19,8 +20,6 @@ def to_levels(images: Tensor, space: str, backend: str) -> Tensor:
     """(N, 3, H, W) RGB to uint8 planes, or to uint16 planes from uint16."""
     if _is_unchanged(images, space) and not images.is_floating_point():
         return images
-    if torch.onnx.is_in_onnx_export():
-        return exact_levels(images, space)
     return _levels_op(images.detach(), space, backend)
 
 
@@ -67,30 +66,30 @@ def _empty_levels(images: Tensor, space: str, backend: str) -> Tensor:
 
 
 def _levels(images: Tensor, space: str, backend: str) -> Tensor:
-    backend = choose_backend(backend, images.device)
-    if backend != "reference" and images.numel() and (eight_bit := _as_8_bit(images, space, backend)) is not None:
+    backend, planes, in_range = choose_backend(backend, images.device) if images.numel() else "reference", None, False
+    if backend == "numba":
+        planes, in_range = fused_levels(images, space)
+    if not in_range:
+        _check_range(images, space)
+    if backend == "triton" and (eight_bit := _as_8_bit(images)) is not None:
         if _is_unchanged(images, space):
-            return eight_bit.clone() if eight_bit is images else eight_bit.contiguous()
-        return (look_up_on_cpu if backend == "numba" else look_up_on_gpu)(eight_bit, space)
-    _check_range(images, space)
-    planes = _empty_levels(images, space, backend)
-    with_float64 = images.device if images.is_cuda else "cpu"
-    for part in _parts(images):
-        planes[part] = exact_levels(images[part].to(with_float64), space)
+            return eight_bit.clone() if eight_bit is images else eight_bit
+        table = color_table(space, images.device)
+        planes = kernels("lookup", backend, images.device).lookup(eight_bit, table, len(SPACES[space].ranges))
+    if planes is None:
+        planes, with_float64 = _empty_levels(images, space, backend), images.device if images.is_cuda else "cpu"
+        for part in _parts(images):
+            planes[part] = exact_levels(images[part].to(with_float64), space)
     return planes
 
 
-def _as_8_bit(images: Tensor, space: str, backend: str) -> Tensor | None:
+def _as_8_bit(images: Tensor) -> Tensor | None:
     """uint8 images that convert to the same planes, if there are such."""
     if not images.is_floating_point():
         return images if images.dtype == torch.uint8 else None
-    if backend == "numba" and images.dtype == torch.float32:
-        eight_bit, in_range, is_exact = kernels("quantize", backend, images.device).quantize(images)
-        return eight_bit if in_range and (is_exact or _is_unchanged(images, space)) else None
-    _check_range(images, space)
     eight_bit = images.new_empty(images.shape, dtype=torch.uint8)
     for part in _parts(images):
-        whole, excess = nearest_8_bit(images[part])
+        whole, excess = nearest_8_bit(images[part], images.dtype)
         if excess.max() > 0:
             return None
         eight_bit[part] = whole
@@ -107,4 +106,8 @@ def _parts(images: Tensor) -> Iterator[tuple[slice, ...]]:
             yield slice(first, first + together), slice(None), slice(top, top + rows)
 
 
-_levels_op = define_op("levels(Tensor images, str space, str backend) -> Tensor", _levels, _empty_levels)
+_levels_op = routed(
+    define_op("levels(Tensor images, str space, str backend) -> Tensor", _levels, _empty_levels),
+    _levels,
+    lambda images, space, _: exact_levels(images, space),
+)

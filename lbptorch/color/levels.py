@@ -17,23 +17,23 @@ def level_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.uint16 if dtype == torch.uint16 else torch.uint8
 
 
-def nearest_8_bit(images: Tensor) -> tuple[Tensor, Tensor]:
+def nearest_8_bit(images: Tensor, stored_as: torch.dtype) -> tuple[Tensor, Tensor]:
     """The nearest k to each float value, and how far past its own rounding error the value is from k/255."""
     values = images if images.dtype == torch.float64 else images.float()
     scaled = values * 255
     whole = scaled.round()
     # Half-precision values are rounded once; wider ones may have been scaled by a rounded 1/255.
-    error = torch.finfo(images.dtype).eps * (2 if images.dtype == values.dtype else 0.51)
+    error = torch.finfo(stored_as).eps * (2 if stored_as == values.dtype else 0.51)
     return whole, scaled.sub_(whole).abs_().sub_(whole, alpha=error)
 
 
-def exact_levels(images: Tensor, space: str) -> Tensor:
+def exact_levels(images: Tensor, space: str, stored_as: torch.dtype | None = None) -> Tensor:
+    """``stored_as`` is the dtype that float images had before they were widened."""
     top = full_scale(images.dtype)
     if images.is_floating_point():
-        whole, excess = nearest_8_bit(images)
+        whole, excess = nearest_8_bit(images, stored_as or images.dtype)
         rgb = torch.where(excess <= 0, whole.double() / 255, images.double()).clamp(0, 1)
     else:
         rgb = images.double() / top
-    raised = SPACES[space].shares(rgb) * top + 0.5
-    levels = ((raised / _TIE + 1) * _TIE).floor().clamp(0, top)  # ONNX export would drop a plain + _TIE
-    return levels.int().to(level_dtype(images.dtype))
+    in_ties = SPACES[space].shares(rgb) * (top / _TIE) + 0.5 / _TIE + 1  # ONNX export would drop a plain + _TIE
+    return (in_ties * _TIE).clamp(0, top).int().to(level_dtype(images.dtype))

@@ -41,7 +41,7 @@ class Operator(nn.Module):
         self.pairs: Pairs = pairs if isinstance(pairs, str) else tuple(channel_pairs(pairs, _ANY_CHANNELS))
         self.points = tuple(points) if isinstance(points, Sequence) else points
         self.radius = tuple(radius) if isinstance(radius, Sequence) else radius
-        self.mapping = tuple(mapping) if isinstance(mapping, (list, tuple)) else mapping
+        self.mapping: Any = tuple(mapping) if isinstance(mapping, (list, tuple)) else mapping
         self.shape, self.border = shape, border
         self.in_channels, self.backend = in_channels, backend
         self._trial_patterns()

@@ -96,3 +96,15 @@ def test_color_histograms(backend, device, levels):
         pixels = images[1, 2][mask[1]] if chosen is not None else images[1, 2].flatten()
         expected = (pixels.long() * levels // 256).bincount(minlength=levels) / len(pixels)
         assert torch.equal(layer(images.to(device), chosen)[1, 2].cpu(), expected)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_cpu_cells_of_any_size_on_several_threads(seed):
+    torch.set_num_threads(3)
+    pick = random.Random(seed)
+    options = pick.choice(OPERATORS[:5] + OPERATORS[7:8]) | {"skip_zero": pick.random() < 0.3}
+    options["grid"] = pick.choice([1, 2, 25, 40, 97]), pick.choice([1, 3, 60, 85, 300])
+    planes, mask = random_images(1, 3, 310, 700, levels=5), pick.choice([None, torch.rand(310, 700) < 0.9])
+    planes[0, 1, 100:] += 4
+    found, expected = (lbp_histogram(planes, mask, pairs="all", backend=b, **options) for b in ("numba", "reference"))
+    assert torch.equal(found, expected)

@@ -8,7 +8,9 @@ import pytest
 import torch
 from samples import random_images
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torchvision.tv_tensors import Image
 
 from lbptorch import LBP, LBPNZ, ColorHistogram, Join, LBPHistogram, LBPPool2d, TextureLoss, lbp_histogram, nearest
 
@@ -119,6 +121,17 @@ def test_meta_device(name):
 def test_a_cast_network_runs_in_its_dtype(dtype, temperature):
     network = nn.Sequential(LBPHistogram("lab", temperature=temperature), nn.Flatten(), nn.Linear(2304, 2)).to(dtype)
     assert network(batches()[0].to(dtype)).dtype == dtype
+
+
+def test_tracers_transforms_and_the_profiler_see_the_ops():
+    layer, images = LBPHistogram("yuv"), batches()[0]
+    for traced in (make_fx(lambda x: layer(x))(images), torch.jit.trace(lambda x: layer(x), images)):
+        assert torch.equal(traced(images.flip(3)), layer(images.flip(3)))
+    assert torch.equal(torch.vmap(layer)(images), layer(images))
+    assert torch.equal(layer(Image(images)), layer(images))
+    with torch.profiler.profile() as profile:
+        layer(images)
+    assert "lbptorch::histograms" in {event.name for event in profile.events()}
 
 
 def test_repr_and_state():

@@ -5,15 +5,13 @@ from numba import int32, uint8, uint64
 from torch import Tensor
 
 from lbptorch.kernels.cpu.intrinsics import BLOCK, copy_memory
-from lbptorch.kernels.cpu.runtime import Array, flat_view, helper
+from lbptorch.kernels.cpu.runtime import Array, Strides, View, flat_view, helper
 from lbptorch.kernels.cpu.tiles import Tiling
-
-Strides = tuple[int, ...]
 
 _NO_MASK = np.empty(0, np.bool_), (0, 0, 0)
 
 
-def mask_view(mask: Tensor | None) -> tuple[Array, Strides]:
+def mask_view(mask: Tensor | None) -> View:
     """What :func:`load_mask` takes; no mask is an empty one."""
     return _NO_MASK if mask is None else flat_view(mask)
 

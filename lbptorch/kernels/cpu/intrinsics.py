@@ -13,7 +13,6 @@ BLOCK = 32  # pixels
 QUADS = BLOCK // 4
 
 _BYTE, _QUAD, _INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-LOOP = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _BYTE.as_pointer(), _INDEX])
 
 # For each set of quads to leave out, given as bits, the places of the others.
 _REMAINING = np.argsort(np.arange(2**QUADS)[:, None] >> np.arange(QUADS) & 1, kind="stable").astype(np.uint8)
@@ -76,15 +75,9 @@ def copy_memory(typer: Any, source: Any, start: Any, target: Any, target_start: 
 
 
 @intrinsic
-def call_loop(typer: Any, address: Any, source: Any, target: Any, length: Any) -> Any:
-    """Call the machine code at ``address``, a ``LOOP``, on two arrays."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        block = _Block(context, builder, signature, arguments)
-        arrays = [builder.bitcast(block.address(array, _INDEX(0)), _BYTE.as_pointer()) for array in (1, 2)]
-        builder.call(builder.inttoptr(arguments[0], LOOP.as_pointer()), [*arrays, arguments[3]])
-
-    return types.void(types.int64, source, target, types.int64), generate
+def multiply_add(typer: Any, x: Any, y: Any, z: Any) -> Any:
+    """``x * y + z``, rounded once."""
+    return x(x, x, x), lambda context, builder, signature, arguments: builder.fma(*arguments)
 
 
 @intrinsic

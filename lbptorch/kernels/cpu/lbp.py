@@ -12,16 +12,8 @@ from torch import Tensor
 from lbptorch.kernels.cpu.bins import as_histograms, mapped, normalized, to_shares
 from lbptorch.kernels.cpu.counters import COUNTERS, collect_counts, count_byte_codes
 from lbptorch.kernels.cpu.encode import byte_bins, long_bins, place_neighbours
-from lbptorch.kernels.cpu.gather import (
-    Strides,
-    centre_place,
-    drop_zeros,
-    load_mask,
-    load_tile,
-    mask_view,
-    to_grey_levels,
-)
-from lbptorch.kernels.cpu.runtime import Array, flat_view, helper, kernel
+from lbptorch.kernels.cpu.gather import centre_place, drop_zeros, load_mask, load_tile, mask_view, to_grey_levels
+from lbptorch.kernels.cpu.runtime import Array, View, flat_view, helper, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
 from lbptorch.kernels.cpu.tiles import Plan, Tiling, plan, tile
 from lbptorch.patterns.pattern import Pattern
@@ -31,7 +23,6 @@ __all__ = ["codes", "histograms", "mapped", "normalized", "strip_histograms"]
 _COMPARISONS_WORTH_A_THREAD = 2**23
 _NO_SPILL = np.empty((0, 0), np.int32)
 
-View = tuple[Array, Strides]
 Size = tuple[int, int]
 Setup = tuple[Plan, Size, np.dtype[Any], np.dtype[Any]]  # with the cells, and the types of scratch memory and of sums
 

@@ -13,9 +13,11 @@ from torch import Tensor
 from lbptorch.patterns import layout
 
 Array = NDArray[Any]
+Strides = tuple[int, ...]
+View = tuple[Array, Strides]
 
 # Numba's cache misses an edit to a helper in another file, so its entries are named after all of them.
-_FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(layout.__file__)]
+_FILES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(layout.__file__)]
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
 
 
@@ -35,7 +37,7 @@ def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return jit if function is None else jit(function)
 
 
-def flat_view(tensor: Tensor) -> tuple[Array, tuple[int, ...]]:
+def flat_view(tensor: Tensor) -> View:
     """The memory under ``tensor`` and its strides, so that one compiled kernel serves every layout."""
     strides = tensor.stride()
     if tensor.is_contiguous():

@@ -8,8 +8,8 @@ from numba import uint64
 from torch import Tensor
 
 from lbptorch.kernels.cpu import soft_block as block
-from lbptorch.kernels.cpu.gather import Strides, centre_place, drop_zeros, load_mask, load_tile, mask_view
-from lbptorch.kernels.cpu.runtime import Array, flat_view, helper, kernel
+from lbptorch.kernels.cpu.gather import centre_place, drop_zeros, load_mask, load_tile, mask_view
+from lbptorch.kernels.cpu.runtime import Array, Strides, flat_view, helper, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
 from lbptorch.kernels.cpu.tiles import Tiling, plan, tile
 from lbptorch.patterns.pattern import Pattern

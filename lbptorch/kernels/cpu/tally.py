@@ -5,8 +5,8 @@ import torch
 from numba import uint64
 from torch import Tensor
 
-from lbptorch.kernels.cpu.gather import Strides, mask_view
-from lbptorch.kernels.cpu.runtime import Array, flat_view, kernel
+from lbptorch.kernels.cpu.gather import mask_view
+from lbptorch.kernels.cpu.runtime import Array, Strides, flat_view, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
 
 _VALUES_WORTH_A_THREAD = 2**20

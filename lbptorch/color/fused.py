@@ -1,0 +1,52 @@
+"""For CPUs: the definition of each conversion, compiled into one loop."""
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lbptorch.color.levels import exact_levels, full_scale
+from lbptorch.kernels.dispatch import kernels
+
+_CPU = torch.device("cpu")
+_INSTRUCTIONS_WORTH_A_TABLE = 150
+
+
+def fused_levels(images: Tensor, space: str) -> tuple[Tensor | None, bool]:
+    """The planes, or None if the space cannot be compiled; and whether all floats are known to lie in [0, 1]."""
+    pixelwise, is_unchanged = kernels("pixelwise", "numba", _CPU), space == "rgb" or images.shape[1] == 1
+    if images.dtype == torch.float32 and (is_unchanged or _has_table(space)):
+        eight_bit = kernels("quantize", "numba", _CPU).quantize(images, only_exact=not is_unchanged)
+        if eight_bit is not None and is_unchanged:
+            return eight_bit.contiguous(), True
+        images = images if eight_bit is None else eight_bit
+    loop = fused_loop(space, images.shape[1], images.dtype)
+    if loop is None:
+        return None, False
+    if images.dtype == torch.uint8 and _has_table(space):
+        return pixelwise.look_up(loop, images), True
+    return pixelwise.compute(loop, images.to(_readable(images.dtype)))
+
+
+@cache
+def fused_loop(space: str, channels: int, dtype: torch.dtype) -> Any:
+    """None if it cannot be traced or disagrees with the definition, as it might with another version of kornia."""
+    pixelwise, convert = kernels("pixelwise", "numba", _CPU), partial(exact_levels, space=space, stored_as=dtype)
+    try:
+        loop = pixelwise.Loop(convert, channels, _readable(dtype))
+    except (NotImplementedError, TypeError):
+        return None
+    shares = torch.rand(1, channels, 1, 256, generator=torch.Generator().manual_seed(0), device=_CPU).square()
+    probe = (shares if dtype.is_floating_point else shares * full_scale(dtype)).to(_readable(dtype))
+    return loop if torch.equal(pixelwise.compute(loop, probe)[0].int(), convert(probe).int()) else None
+
+
+def _has_table(space: str) -> bool:
+    loop = fused_loop(space, 3, torch.uint8)
+    return loop is not None and loop.instructions > _INSTRUCTIONS_WORTH_A_TABLE
+
+
+def _readable(dtype: torch.dtype) -> torch.dtype:
+    """NumPy and Numba lack the short floats."""
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
