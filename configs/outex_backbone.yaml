@@ -18,7 +18,6 @@ data:
   init_args:
     root: data/Outex_TC_00013
     batch_size: 34
-    shuffle: true
     train_transforms:
       - {class_path: torchvision.transforms.v2.RandomCrop, init_args: {size: 64}}
       - {class_path: torchvision.transforms.v2.RandomHorizontalFlip}

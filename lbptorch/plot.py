@@ -12,9 +12,9 @@ from torch import Tensor
 from lbptorch.data.images import read_image
 from lbptorch.functional.color import convert_color, soft_planes
 from lbptorch.nn.descriptor import Descriptor
+from lbptorch.nn.files import PathLike
 from lbptorch.nn.lbp import LBP
 from lbptorch.nn.selector import HistogramSelector
-from lbptorch.nn.storage import PathLike
 from lbptorch.retrieval.lbpcw import PLANE_NAMES
 
 _MOST_NAMED_CLASSES, _MOST_BARS, _THUMBNAIL = 80, 30, 256

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from lbptorch.cli.arguments import parser
+from lbptorch.cli.arguments import parse
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,10 +15,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if given[:1] == ["lightning"]:
             return import_module("lbptorch.cli.lightning").run(given[1:])
-        options = parser().parse_args(given)
+        options = parse(given)
         return getattr(import_module("lbptorch.cli.commands"), options.command)(options)
     except (OSError, ValueError, RuntimeError) as error:
-        print(f"lbptorch: error: {error}", file=sys.stderr)
+        print(f"lbptorch: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -1,11 +1,32 @@
 """The commands and their options."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 
-def parser() -> ArgumentParser:
+def parse(arguments: Sequence[str]) -> Namespace:
+    options = _parser().parse_args(arguments)
+    if options.command == "search" and options.evaluate == bool(options.queries):
+        raise ValueError("give either query images or --evaluate")
+    if getattr(options, "plots", None) and options.plots.is_file():
+        raise ValueError(f"--plots takes a folder, and {options.plots} is a file")
+    return options
+
+
+class _Version(Action):
+    """Looks the version up only when asked, so that the commands also run from a tree that is not installed."""
+
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("lbptorch", version("lbptorch"))
+        parser.exit()
+
+
+def _parser() -> ArgumentParser:
     main = ArgumentParser("lbptorch", description="Colour Local Binary Patterns: classify and search images.")
+    main.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *shared: str) -> ArgumentParser:
@@ -23,7 +44,7 @@ def parser() -> ArgumentParser:
     train.add_argument("--seed", type=int, default=0, help="of that split (0)")
 
     predict = command("predict", "classify images with a saved model, as CSV", "json", "device")
-    predict.add_argument("model", type=Path)
+    predict.add_argument("model", type=Path, help="saved by train --out")
     predict.add_argument("images", nargs="+", type=Path, help="files, folders or CSV lists")
     predict.add_argument("--out", type=Path, metavar="CSV", help="write here instead of to standard output")
 
@@ -34,8 +55,9 @@ def parser() -> ArgumentParser:
     extract.add_argument("--devices", type=int, help="processes on this machine; torchrun and SLURM set it")
 
     search = command("search", "find the stored images most like each query, as CSV", "json", "device", "plots")
-    search.add_argument("store", type=Path)
-    search.add_argument("queries", nargs="*", type=Path, help="files, folders or CSV lists")
+    search.add_argument("store", type=Path, help="made by extract")
+    # With "*", argparse would settle for no queries as soon as it met an option.
+    search.add_argument("queries", nargs="+", type=Path, help="files, folders or CSV lists").required = False
     search.add_argument("--evaluate", action="store_true", help="score the store, with each query left out")
     search.add_argument("-k", "--k", type=int, default=10, help="hits per query (10)")
     search.add_argument("--ranking", default="auto", help="auto, compact, class-aware, or a metric such as l1")

@@ -1,8 +1,5 @@
 """Each command calls one workflow and prints its result. Imports wait until a command needs them."""
 
-import io
-import json
-import os
 import re
 import sys
 from argparse import Namespace
@@ -10,22 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import lbptorch
+from lbptorch.cli.launch import launched_fabric
+from lbptorch.cli.output import check_replaceable, finish, save_figure, say
+
+_MOST_NAMED = 10
 
 
 def demo(options: Namespace) -> int:
     from lbptorch.workflows.demo import demo
 
-    _say("Learning eight photos from crops of their left halves. A first run also compiles the kernels.")
+    say("Learning eight photos from crops of their left halves. A first run also compiles the kernels.")
     accuracies = demo()
     lines = [f"{name}: accuracy {accuracy:.1%} on crops of the right halves" for name, accuracy in accuracies.items()]
-    return _print(options, {"accuracy": accuracies["default"], "methods": accuracies}, "\n".join(lines))
+    return finish(options, {"accuracy": accuracies["default"], "methods": accuracies}, "\n".join(lines))
 
 
 def train(options: Namespace) -> int:
     from lbptorch.data.store import is_store
     from lbptorch.workflows.methods import method_named
 
-    _check_replaceable(options.out, "model")
+    check_replaceable(options.out, "model")
     data = options.data if is_store(options.data) else lbptorch.open_dataset(options.data, options.layout)
     method = method_named(options.method, options.space)
     settings = {"test_fraction": options.test_fraction, "seed": options.seed, "device": options.device}
@@ -33,47 +34,47 @@ def train(options: Namespace) -> int:
     model, names = result.model, result.model.kept_features().names
     if options.out:
         lbptorch.save(model, options.out)
+    say(f"saved {options.out}" if options.out else "The model is not saved; --out saves it.")
     if options.plots and result.accuracy is not None:
-        _save(lbptorch.plot.confusion_matrix(result.confusion, result.data.classes), options.plots, "confusion")
+        save_figure(lbptorch.plot.confusion_matrix(result.confusion, result.data.classes), options.plots, "confusion")
     if options.plots and model.selector is not None:
-        _save(lbptorch.plot.selection(model.selector, model.features.names), options.plots, "selection")
+        save_figure(lbptorch.plot.selection(model.selector, model.features.names), options.plots, "selection")
     learnt, tested = len(result.data.rows("train")), len(result.data.rows("test"))
     summary = {"accuracy": result.accuracy, "train_images": learnt, "test_images": tested, "method": options.method}
     summary |= {"layout": result.data.layout, "classes": model.classes, "histograms": names}
-    text = f"{len(result.data.classes)} classes, {learnt} training images, {len(names)} histograms\n"
-    return _print(
-        options, summary, text + (f"accuracy {result.accuracy:.2%} on {tested} test images" if tested else "")
-    )
+    classes = [repr(name) for name in result.data.classes]
+    lines = [
+        f"{len(classes)} classes, {learnt} training images, {len(names)} histograms",
+        "classes: " + ", ".join(classes if len(classes) <= _MOST_NAMED else [*classes[:_MOST_NAMED], "…"]),
+        f"accuracy {result.accuracy:.2%} on {tested} test images" if tested else "no test images, so no score",
+    ]
+    return finish(options, summary, "\n".join(lines))
 
 
 def predict(options: Namespace) -> int:
+    from lbptorch.data.tables import csv_text, write_csv
     from lbptorch.workflows.predict import Prediction, predict_files
 
-    _check_replaceable(options.out, "predictions")
+    check_replaceable(options.out, "predictions")
     model = lbptorch.load(options.model)
     if not isinstance(model, lbptorch.ImageClassifier):
         raise ValueError(f"{options.model} holds a {type(model).__name__}, not an ImageClassifier")
     results = list(predict_files(model, options.images, options.device, progress=sys.stderr.isatty()))
     found = [result for result in results if isinstance(result, Prediction)]
-    failures = [{"path": error.name, "cause": error.cause} for error in results if not isinstance(error, Prediction)]
-    table = _csv(Prediction._fields, [(path, label, chance and round(chance, 4)) for path, label, chance in found])
+    failures = [result.failure for result in results if not isinstance(result, Prediction)]
+    rows = [(path, label, chance and round(chance, 4)) for path, label, chance in found]
     if options.out:
-        from lbptorch.nn.storage import write_atomically
-
-        write_atomically(options.out, f"{table}\n".encode(errors="surrogateescape"))
+        write_csv(options.out, Prediction._fields, rows)
     summary = {"predictions": [one._asdict() for one in found], "failures": failures}
-    return _print(options, summary, "" if options.out else table, failures)
+    return finish(options, summary, "" if options.out else csv_text(Prediction._fields, rows), failures)
 
 
 def extract(options: Namespace) -> int:
     from lbptorch.workflows.methods import method_named
 
-    features, fabric = method_named(options.method, options.space).features, None
+    features = method_named(options.method, options.space).features
     images = lbptorch.open_dataset(options.images, options.layout)
-    if (options.devices or int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_NTASKS") or 1)) > 1:
-        from lbptorch.cli.lightning import launched_fabric
-
-        fabric = launched_fabric(options.device, options.devices)
+    fabric = launched_fabric(options.device, options.devices)
     device = options.device if fabric is None else fabric.device
     result = lbptorch.extract(
         images, options.out, features, device=device, prune=options.prune, fabric=fabric, progress=True
@@ -82,27 +83,33 @@ def extract(options: Namespace) -> int:
         return 0
     counts = f"{result.computed} computed, {result.removed} removed, {len(result.failures)} failed"
     text = f"{result.rows} rows in {options.out}: {counts}"
-    return _print(options, result._asdict(), text, result.failures)
+    return finish(options, result._asdict(), text, result.failures)
 
 
 def search(options: Namespace) -> int:
-    if options.evaluate == bool(options.queries):
-        raise ValueError("give query images or --evaluate, but not both")
-    store, settings = lbptorch.FeatureStore(options.store), {"ranking": options.ranking, "device": options.device}
+    from lbptorch.data.tables import csv_text
+    from lbptorch.workflows.search import search_readable
+
+    store = lbptorch.FeatureStore(options.store)
     if options.evaluate:
-        return _evaluation(options, store, lbptorch.evaluate_store(store, options.k, **settings))
-    found = lbptorch.search_store(store, options.queries, options.k, **settings)
+        return _evaluate(options, store)
+    root = store.manifest["root"]
+    if options.plots and not (root and Path(root).exists()):
+        origin = f"{root}, which is gone; extract again from where they are now" if root else "a Dataset"
+        raise ValueError(f"--plots needs the images' files, and those of {store.path} came from {origin}")
+    found, errors = search_readable(store, options.queries, options.k, ranking=options.ranking, device=options.device)
     for number, (query, hits) in enumerate(found.items() if options.plots else (), 1):
-        files = [store.collection.root / re.sub(r"#-?\d+,-?\d+$", "", hit.path) for hit in hits]  # a crop's photo
-        captions = [hit.label or "" for hit in hits]
-        _save(lbptorch.plot.contact_sheet(query, files, captions), options.plots, f"hits {number} {Path(query).stem}")
-    summary = [{"query": query, "hits": [hit._asdict() for hit in hits]} for query, hits in found.items()]
+        files = [Path(root, re.sub(r"#-?\d+,-?\d+$", "", hit.path)) for hit in hits]  # a crop's photo
+        sheet = lbptorch.plot.contact_sheet(query, files, [hit.label or "" for hit in hits])
+        save_figure(sheet, options.plots, f"hits {number} {Path(query).stem}")
+    results = [{"query": query, "hits": [hit._asdict() for hit in hits]} for query, hits in found.items()]
     rows = [
         (query, rank, hit.path, hit.label, round(hit.distance, 6))
         for query, hits in found.items()
         for rank, hit in enumerate(hits, 1)
     ]
-    return _print(options, {"results": summary}, _csv(("query", "rank", "path", "label", "distance"), rows))
+    table, failures = csv_text(("query", "rank", "path", "label", "distance"), rows), [one.failure for one in errors]
+    return finish(options, {"results": results, "failures": failures}, table, failures)
 
 
 def reproduce(options: Namespace) -> int:
@@ -115,63 +122,27 @@ def reproduce(options: Namespace) -> int:
         if isinstance(report, Table) and not options.json:
             print(report, end="\n\n", flush=True)
         elif not isinstance(report, Table) and options.plots:
-            _save(lbptorch.plot.curves(*report), options.plots, report.title)
-    return _print(options, found, "")
+            save_figure(lbptorch.plot.curves(*report), options.plots, report.title)
+    return finish(options, found, "")
 
 
 def show(options: Namespace) -> int:
     image = lbptorch.read_image(options.image)
-    _save(lbptorch.plot.code_maps(image, lbptorch.LBP(options.space, "all")), options.plots, "code maps")
-    _save(lbptorch.plot.histograms(image, lbptorch.LBPHistogram(options.space)), options.plots, "histograms")
-    _save(lbptorch.plot.lab_sides(image), options.plots, "lab sides")
+    save_figure(lbptorch.plot.code_maps(image, lbptorch.LBP(options.space, "all")), options.plots, "code maps")
+    save_figure(lbptorch.plot.histograms(image, lbptorch.LBPHistogram(options.space)), options.plots, "histograms")
+    save_figure(lbptorch.plot.lab_sides(image), options.plots, "lab sides")
     return 0
 
 
-def _evaluation(options: Namespace, store: Any, results: dict[str, Any]) -> int:
-    scores = {f"{name}_at_{options.k}": results[name].item() for name in ("precision", "recall", "f1")}
-    scores |= {name: results[name].item() for name in ("arr", "map")}
+def _evaluate(options: Namespace, store: Any) -> int:
+    from lbptorch.retrieval.metrics import headline
+
+    results = lbptorch.evaluate_store(store, options.k, ranking=options.ranking, device=options.device)
+    scores = {name: value.item() for name, value in headline(results, options.k).items()}
     classes = store.collection.classes
     if options.plots:
-        _save(lbptorch.plot.pr_curves({store.path.name: results}), options.plots, "pr curve")
-        _save(lbptorch.plot.confusion_matrix(results["confusion"], classes), options.plots, "confusion")
+        save_figure(lbptorch.plot.pr_curves({store.path.name: results}), options.plots, "pr curve")
+        save_figure(lbptorch.plot.confusion_matrix(results["confusion"], classes), options.plots, "confusion")
     by_class = dict(zip(classes, results["class_precision"].tolist(), strict=True))
     text = "\n".join(f"{name} {value:.2%}" for name, value in scores.items())
-    return _print(options, scores | {"queries": len(store), "class_precision": by_class}, text)
-
-
-def _check_replaceable(path: Path | None, kind: str) -> None:
-    """Before the work, not after it: a slip in ``--out`` must not cost an input file."""
-    if path is None or not path.exists():
-        return
-    marker = b'{"lbptorch":' if kind == "model" else b"path,label,probability"
-    with path.open("rb") as file:
-        start = file.read(200)
-    if start and marker not in start:
-        raise ValueError(f"{path} exists and holds no lbptorch {kind}; remove it or choose another name")
-
-
-def _print(options: Namespace, summary: dict[str, Any], text: str, failures: Any = ()) -> int:
-    for failure in failures:
-        _say(f"failed: {failure['path']}: {failure['cause']}")
-    if options.json or text:
-        output = json.dumps(summary, default=list) if options.json else text.rstrip("\n")
-        print(output.encode(errors="backslashreplace").decode())
-    return 1 if failures else 0
-
-
-def _csv(header: Any, rows: Any) -> str:
-    from lbptorch.data.tables import write_csv
-
-    write_csv(text := io.StringIO(), header, rows)
-    return text.getvalue().rstrip("\n")
-
-
-def _save(figure: Any, folder: Path, name: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / (re.sub(r"\W+", "-", name.lower()) + ".png")
-    figure.savefig(path, dpi=120)
-    _say(f"saved {path}")
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+    return finish(options, scores | {"queries": len(store), "class_precision": by_class}, text)

@@ -1,9 +1,7 @@
-"""Where the commands meet Lightning."""
+"""``lbptorch lightning``: the stock LightningCLI."""
 
-import os
 import warnings
 
-from lightning import Fabric
 from lightning.pytorch.cli import LightningCLI
 
 from lbptorch.data.datamodules import ImageDataModule
@@ -23,14 +21,3 @@ def run(arguments: list[str]) -> int:
         args=arguments,
     )
     return 0
-
-
-def launched_fabric(device: str | None, devices: int | None) -> Fabric:
-    """Join the processes that torchrun or SLURM started, or start ``devices`` of them here."""
-    nodes = int(os.environ.get("GROUP_WORLD_SIZE") or os.environ.get("SLURM_NNODES") or 1)
-    processes = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_NTASKS") or nodes)
-    fabric = Fabric(
-        accelerator=device or "auto", strategy="ddp", devices=devices or processes // nodes, num_nodes=nodes
-    )
-    fabric.launch()
-    return fabric

@@ -23,12 +23,6 @@ _PER_CLASS = 100
 _BARK_CROP = 64
 
 
-class MissingDataError(FileNotFoundError):
-    @classmethod
-    def of(cls, name: str, place: Path) -> "MissingDataError":
-        return cls(f"{name} data not found at {place}; get it from {SOURCES[name]}")
-
-
 def is_outex(root: Path) -> bool:
     return (root / "images").is_dir() and ((root / "problems.txt").exists() or (root / "000" / "train.txt").exists())
 
@@ -38,7 +32,7 @@ def read_outex(root: Path, problem: str | int = "000") -> Collection:
     folder = root / str(problem).zfill(3)
     for name in ("classes.txt", "train.txt", "test.txt"):
         if not (folder / name).is_file():
-            raise MissingDataError.of("Outex", folder / name)
+            raise _missing("Outex", folder / name)
     classes = {int(number): name for name, number in read_counted(folder / "classes.txt", r"(.+?) (\d+)(?: [\d.]+)?")}
     items = []
     for split in ("train", "test"):
@@ -49,7 +43,7 @@ def read_outex(root: Path, problem: str | int = "000") -> Collection:
     if len(set(classes.values())) < len(classes):
         raise ValueError(f"{folder / 'classes.txt'} gives two classes the same name")
     if items and not (root / items[0].path).exists():
-        raise MissingDataError.of("Outex", root / items[0].path)
+        raise _missing("Outex", root / items[0].path)
     return Collection(root, items, [classes[number] for number in sorted(classes)], "outex")
 
 
@@ -76,16 +70,16 @@ def read_barktex(root: Path) -> Collection:
 def read_wang(root: Path) -> Collection:
     """``0.jpg`` to ``999.jpg``, where even numbers train and odd ones test, or a folder per class."""
     files = _files("Wang-1K", root)
-    return read_numbered(root, files, WANG_CLASSES) or read_folders(root, files)
+    return _read_numbered(root, files, WANG_CLASSES) or read_folders(root, files)
 
 
 def read_corel(root: Path) -> Collection:
     """Files numbered from 0 or from 1 with 100 to a class, ``<class>_<n>.jpg``, or a folder per class."""
     files = _files("Corel", root)
-    return read_numbered(root, files) or read_prefixed(root, files) or read_folders(root, files)
+    return _read_numbered(root, files) or _read_prefixed(root, files) or read_folders(root, files)
 
 
-def read_numbered(root: Path, files: list[str], names: tuple[str, ...] = ()) -> Collection | None:
+def _read_numbered(root: Path, files: list[str], names: tuple[str, ...] = ()) -> Collection | None:
     stems = _flat_stems(files)
     if not stems or not all(stem.isdecimal() for stem in stems):
         return None
@@ -102,7 +96,7 @@ def read_numbered(root: Path, files: list[str], names: tuple[str, ...] = ()) -> 
     return Collection(root, items, classes, "numbered")
 
 
-def read_prefixed(root: Path, files: list[str]) -> Collection | None:
+def _read_prefixed(root: Path, files: list[str]) -> Collection | None:
     labels = [match[1] for stem in _flat_stems(files) if (match := re.fullmatch(r"(.+)_\d+", stem))]
     if len(labels) != len(files) or len(set(labels)) < 2:
         return None
@@ -110,9 +104,13 @@ def read_prefixed(root: Path, files: list[str]) -> Collection | None:
     return Collection(root, items, sorted(set(labels), key=_natural), "prefixed")
 
 
+def _missing(name: str, place: Path) -> FileNotFoundError:
+    return FileNotFoundError(f"{name} data not found at {place}; get it from {SOURCES[name]}")
+
+
 def _files(name: str, root: Path) -> list[str]:
     if not root.is_dir() or not (files := find_images(root)):
-        raise MissingDataError.of(name, root)
+        raise _missing(name, root)
     return files
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lbptorch.data.images import read_image
+from lbptorch.patterns.options import check_choice
 
 
 class Item(NamedTuple):
@@ -55,10 +56,12 @@ class Collection(Dataset[tuple[Any, ...]]):
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         item = self.items[index]
-        image = item.cropped(read_image(self.file(item)))
-        label = -1 if item.label is None else self._class_numbers[item.label]
-        sample = image if self.transform is None else self.transform(image), label
+        sample = self.image(item), -1 if item.label is None else self._class_numbers[item.label]
         return sample if self.groups is None else (*sample, int(self.groups[index]))
+
+    def image(self, item: Item) -> Tensor:
+        image = item.cropped(read_image(self.file(item)))
+        return image if self.transform is None else self.transform(image)
 
     def file(self, item: Item) -> str:
         return os.path.join(self.root, item.path)  # noqa: PTH118 (pathlib interns every name for good)
@@ -79,20 +82,22 @@ class Collection(Dataset[tuple[Any, ...]]):
         return torch.tensor([numbers.setdefault(_unit(item), len(numbers)) for item in self.items])
 
     def rows(self, split: str) -> list[int]:
+        check_choice("split", split, ("train", "val", "test"))
         return [row for row, item in enumerate(self.items) if item.split == split]
 
     def subset(self, rows: Iterable[int]) -> Self:
         return replace(self, items=[self.items[row] for row in rows])
 
     def part(self, split: str) -> Self:
+        """The ``"train"``, ``"val"`` or ``"test"`` images. Data without a split has none before :meth:`with_split`."""
         return self.subset(self.rows(split))
 
     def with_split(self, test_fraction: float = 0.5, seed: int = 0) -> Self:
         """Keep a split that the data came with; else hold out this share of each class, by whole groups."""
-        if any(item.split == "test" for item in self.items):
+        if self.rows("test"):
             return self
-        if any(item.split == "val" for item in self.items):
-            return self._moved((row for row, item in enumerate(self.items) if item.split == "val"), "test")
+        if validating := self.rows("val"):
+            return self._moved(validating, "test")
         return self._moved(range(len(self)), "train").with_held_out("test", test_fraction, seed)
 
     def with_held_out(self, split: str, fraction: float, seed: int = 0) -> Self:
@@ -116,9 +121,9 @@ class Collection(Dataset[tuple[Any, ...]]):
         for item in self.items:
             if split_of.setdefault(_unit(item), item.split) != item.split:
                 raise ValueError(f"{item.group or item.path!r} is on both sides of the split, which would leak")
-        unseen = {item.label for item in self.items} - {item.label for item in self.items if item.split == "train"}
-        if unseen - {None}:
-            raise ValueError(f"no training image has the class {min(map(str, unseen - {None}))!r}")
+        learnt = {item.label for item in self.items if item.split == "train"}
+        if unseen := {item.label for item in self.items if item.label is not None and item.label not in learnt}:
+            raise ValueError(f"no training image has the class {min(unseen)!r}")
         return self
 
     @cached_property

@@ -1,7 +1,7 @@
 """Lightning DataModules. They decode and split; any preprocessing is a transform that you give them."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,18 +17,20 @@ from lbptorch.data.collection import Collection
 from lbptorch.data.recognize import open_dataset
 from lbptorch.functional.batching import stack
 
+Transforms = Sequence[nn.Module] | nn.Module
+
 
 class ImageDataModule(LightningDataModule):
     """Any dataset that :func:`open_dataset` recognises. A batch is (images, labels), plus groups if there are any.
 
-    Images of one size come as a tensor, and mixed sizes as a list.
+    Images are uint8 or uint16. Those of one size come as a tensor, and mixed sizes as a list.
 
     Args:
         test_fraction: of each class, held out with ``seed`` if the data has no split of its own.
         val_fraction: of the training images, held out for validation. Test images never validate.
         folds: if given, test on part ``fold`` of this many, and train on the others.
-        shuffle: the training images, as training by gradient needs.
-        train_transforms: applied to each training image, such as ``torchvision.transforms.v2`` augmentation.
+        shuffle: the training images. By default they are shuffled for a Trainer, unless it fits in closed form.
+        train_transforms: a module or several, such as those of ``torchvision.transforms.v2``, for each training image.
         test_transforms: applied to all other images.
     """
 
@@ -45,9 +47,9 @@ class ImageDataModule(LightningDataModule):
         folds: int | None = None,
         fold: int = 0,
         seed: int = 0,
-        shuffle: bool = False,
-        train_transforms: Sequence[nn.Module] = (),
-        test_transforms: Sequence[nn.Module] = (),
+        shuffle: bool | None = None,
+        train_transforms: Transforms = (),
+        test_transforms: Transforms = (),
     ) -> None:
         super().__init__()
         self.root, self.batch_size, self.num_workers = Path(root), batch_size, num_workers
@@ -79,7 +81,10 @@ class ImageDataModule(LightningDataModule):
             raise ValueError("there are no validation images; set val_fraction, since test images never validate")
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader(self.collection.part("train"), self.train_transforms, self.shuffle)
+        # Files come sorted by class, and batches of one class ruin training by gradient.
+        by_gradient = self.trainer is not None and not getattr(self.trainer.lightning_module, "closed_form", False)
+        shuffle = by_gradient if self.shuffle is None else self.shuffle
+        return self._loader(self.collection.part("train"), self.train_transforms, shuffle)
 
     def val_dataloader(self) -> Any:
         return self._loader(self.collection.part("val"), self.test_transforms) if self.collection.rows("val") else []
@@ -95,16 +100,16 @@ class ImageDataModule(LightningDataModule):
     def _read(self) -> Collection:
         return open_dataset(self.root, self.layout)
 
-    def _loader(self, images: Collection, transforms: Sequence[nn.Module], shuffle: bool = False) -> DataLoader[Any]:
-        dataset = replace(images, transform=nn.Sequential(*transforms) if transforms else None)
-        pinned = torch.cuda.is_available()
+    def _loader(self, images: Collection, transforms: Transforms, shuffle: bool = False) -> DataLoader[Any]:
+        steps = transforms if isinstance(transforms, Iterable) else [transforms]
+        dataset = replace(images, transform=nn.Sequential(*steps) if transforms else None)
         return DataLoader(
             dataset,
             batch_size=self.batch_size,
             shuffle=shuffle,
             num_workers=self.num_workers,
             collate_fn=collate,
-            pin_memory=pinned,
+            pin_memory=torch.cuda.is_available(),
         )
 
 

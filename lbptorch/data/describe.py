@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -10,83 +11,102 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from lbptorch.data.collection import Collection, Item
-from lbptorch.data.images import ImageError, read_image
+from lbptorch.data.images import ImageError, joined_errors
+from lbptorch.nn.base import evaluating
 
 T = TypeVar("T")
+Device = torch.device | str | None
 
 _IMAGES_PER_TASK = {"cpu": 64, "cuda": 256}
 _PIXELS_PER_BATCH = {"cpu": 2**21, "cuda": 2**25}
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+@dataclass(slots=True)
+class Outcome:
+    """What became of one item. It has neither a row nor a cause if there was no image to describe."""
+
+    note: Any = None  # what ``load`` gave with the image
+    row: Tensor | None = None
+    cause: str | None = None  # of a failure
+
+
+def chosen_device(device: Device) -> torch.device:
+    """By default, CUDA if there is one."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if (named := torch.device(device)).type == "cuda" and (named.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"there is no device {named}: torch finds {torch.cuda.device_count()} CUDA devices")
+    return named
 
 
 def describe_collection(
-    collection: Collection, features: nn.Module, device: torch.device | str | None = None, progress: bool = False
+    collection: Collection, features: nn.Module, device: Device = None, progress: bool = False
 ) -> Tensor:
-    """The features of every image, on the CPU. An image that cannot be used is an error."""
-    rows = torch.empty(0)
+    """The features of every image, on the CPU. An image that cannot be used is an error.
+
+    ``features`` runs in eval mode, and gets lists of (3, H, W) images.
+    """
+    rows, errors = torch.empty(0), []
     for number, row in enumerate(describe_items(collection, features, device, progress)):
         if isinstance(row, ImageError):
-            raise row
-        if number == 0:
-            rows = row.new_empty(len(collection), *row.shape)
-        rows[number] = row
+            errors.append(row)
+        elif not errors:
+            if number == 0:
+                rows = row.new_empty(len(collection), *row.shape)
+            rows[number] = row
+    if errors:
+        raise joined_errors(errors)
     return rows
 
 
 def describe_items(
-    collection: Collection, features: nn.Module, device: torch.device | str | None = None, progress: bool = False
+    collection: Collection, features: nn.Module, device: Device = None, progress: bool = False
 ) -> Iterator[Tensor | ImageError]:
     """For each image in order, its features or why it has none."""
-
-    def load(item: Item) -> tuple[None, Tensor]:
-        return None, item.cropped(read_image(collection.file(item)))
-
-    for item, _, result in describe_each(collection.items, load, features, device, progress):
-        yield result if isinstance(result, Tensor) else ImageError(collection.file(item), str(result))
+    outcomes = describe_each(collection.items, lambda item: (None, collection.image(item)), features, device, progress)
+    for item, outcome in zip(collection.items, outcomes, strict=True):
+        if outcome.row is None:
+            yield ImageError(collection.file(item).removeprefix("./"), str(outcome.cause))
+        else:
+            yield outcome.row
 
 
 def describe_each(
-    items: Sequence[T],
-    load: Callable[[T], tuple[Any, Tensor | None]],
+    items: Sequence[Item],
+    load: Callable[[Item], tuple[Any, Tensor | None]],
     features: nn.Module,
-    device: torch.device | str | None,
+    device: Device,
     progress: bool,
-) -> Iterator[tuple[T, Any, Tensor | str | None]]:
-    """For each item in order: the item, the note that ``load`` gave with its image, and the image's features.
-
-    In place of the features stands the cause if there are none, or None if ``load`` gave no image.
-    """
-    target = default_device() if device is None else torch.device(device)
+) -> Iterator[Outcome]:
+    """The outcome of each item, in order. ``load`` gives a note, and the image unless it is to be passed over."""
+    target = chosen_device(device)
     kind, threads = "cuda" if target.type == "cuda" else "cpu", torch.get_num_threads()
-    features.to(target)
 
-    def work(task: Sequence[T]) -> list[list[Any]]:
-        results: list[list[Any]] = []
-        waiting: list[list[Any]] = []
-        pixels = 0
-        for item in task:
+    def work(task: Sequence[Item]) -> list[Outcome]:
+        outcomes = [Outcome() for _ in task]
+        waiting, pixels = [], 0
+        for item, outcome in zip(task, outcomes, strict=True):
             try:
-                results.append([item, *load(item)])
+                outcome.note, image = load(item)
             except (OSError, ValueError) as error:
-                results.append([item, None, _cause(error)])
-            if isinstance(image := results[-1][2], Tensor):
-                waiting.append(results[-1])
+                outcome.cause, image = _cause(error), None
+            if image is not None:
+                waiting.append((image, outcome))
                 pixels += image[0].numel()
             if pixels >= _PIXELS_PER_BATCH[kind]:
-                _describe_in_place(waiting, features, target)
+                _describe_batch(waiting, features, target)
                 waiting, pixels = [], 0
-        _describe_in_place(waiting, features, target)
-        return results
+        if waiting:
+            _describe_batch(waiting, features, target)
+        return outcomes
 
     size = max(min(_IMAGES_PER_TASK[kind], len(items) // (4 * threads)), 1)
     tasks = [items[start : start + size] for start in range(0, len(items), size)]
-    with tqdm(total=len(items), unit="image", disable=not progress, leave=False) as bar:
-        for results in _in_order(work, tasks, threads) if len(tasks) > 1 else map(work, tasks):
-            bar.update(len(results))
-            yield from (tuple(result) for result in results)
+    features.to(target)
+    with evaluating(features), tqdm(total=len(items), unit="image", disable=not progress, leave=False) as bar:
+        for outcomes in _in_order(work, tasks, threads) if len(tasks) > 1 else map(work, tasks):
+            bar.update(len(outcomes))
+            yield from outcomes
 
 
 def _in_order(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> Iterator[T]:
@@ -111,22 +131,22 @@ def _use_one_thread() -> None:
 
 
 @torch.no_grad()
-def _describe_in_place(results: list[list[Any]], features: nn.Module, device: torch.device) -> None:
-    if not results:
-        return
-    images = [result[2] for result in results]
+def _describe_batch(batch: list[tuple[Tensor, Outcome]], features: nn.Module, device: torch.device) -> None:
+    """Give each outcome its image's row, or the cause if the descriptor refuses the image."""
+    images, outcomes = zip(*batch, strict=True)
     if device.type == "cuda":
-        images = [image if image.is_cuda else image.pin_memory() for image in images]
+        images = tuple(image if image.is_cuda else image.pin_memory() for image in images)
     try:
         rows = features([image.to(device, non_blocking=True) for image in images]).cpu()
     except ValueError as error:
-        if len(results) == 1:
-            results[0][2] = _cause(error)
-        for result in results if len(results) > 1 else ():  # find out which of them it was
-            _describe_in_place([result], features, device)
-        return
-    for result, row in zip(results, rows, strict=True):
-        result[2] = row
+        if len(batch) == 1:
+            outcomes[0].cause = _cause(error)
+        else:
+            for one in batch:  # find out which of them it was
+                _describe_batch([one], features, device)
+    else:
+        for outcome, row in zip(outcomes, rows, strict=True):
+            outcome.row = row
 
 
 def _cause(error: Exception) -> str:

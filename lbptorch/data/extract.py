@@ -8,19 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import filelock
-import torch
 from torch.utils.data import Dataset
 
 from lbptorch.data import shards
 from lbptorch.data.collection import Collection
+from lbptorch.data.describe import Device, chosen_device
 from lbptorch.data.recognize import open_dataset
 from lbptorch.data.sources import DatasetSource, FileSource, Source
-from lbptorch.data.store import MANIFEST, STORE_VERSION, is_store, read_manifest
+from lbptorch.data.store import INDEX_GLOB, MANIFEST, SHARD_GLOB, STORE_VERSION, is_store, read_manifest
 from lbptorch.nn.descriptor import Descriptor
+from lbptorch.nn.files import PathLike, write_atomically
 from lbptorch.nn.recipe import color_texture
-from lbptorch.nn.storage import PathLike, to_settings, write_atomically
-
-INDEX_GLOB = "index-*.safetensors"
+from lbptorch.nn.storage import to_settings
 
 _LOCK = ".lock"
 
@@ -56,7 +55,7 @@ def extract(
     out: PathLike,
     features: Descriptor | None = None,
     *,
-    device: torch.device | str | None = None,
+    device: Device = None,
     prune: bool = False,
     fabric: Team | None = None,
     progress: bool = False,
@@ -71,9 +70,11 @@ def extract(
         prune: allow a run that removes more than half of the stored rows.
         fabric: a launched ``lightning.Fabric``, to share the work among its processes.
     """
-    team, folder = fabric or _Alone(), Path(out)
+    team, folder, device = fabric or _Alone(), Path(out), chosen_device(device)
     features = color_texture() if features is None else features
-    if not isinstance(features, Descriptor) or features.state_dict():
+    if not isinstance(features, Descriptor):
+        raise TypeError(f"features must be a descriptor, such as LBPHistogram(), got {type(features).__name__}")
+    if features.state_dict():
         raise TypeError("a store is described by its settings alone, so it takes a descriptor without parameters")
     if isinstance(images, (str, os.PathLike)):
         images = open_dataset(images)
@@ -107,6 +108,8 @@ def extract(
 @contextmanager
 def _claim(folder: Path, header: dict[str, Any], source: Source, prune: bool) -> Iterator[int]:
     """Hold the store's lock, and refuse to mix anything else into it. Gives the number of rows that will go."""
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file; extract into a new or empty folder")
     if folder.exists() and not is_store(folder) and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise ValueError(f"{folder} holds other files; extract into a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -128,15 +131,15 @@ def _check_same_job(folder: Path, header: dict[str, Any], source: Source, prune:
     if manifest["root"] != source.root and not has_moved:
         origin = manifest["root"] or "a Dataset"
         raise ValueError(f"{folder} holds other images, from {origin}, and they would be lost; use another folder")
-    stored = {path for shard in manifest.get("shards", ()) for path in shard["paths"]}
-    return _check_mostly_kept(folder, stored, (item.name for item in source.items), prune)
+    return _check_mostly_kept(folder, _paths(manifest.get("shards", ())), (item.name for item in source.items), prune)
 
 
-def _check_mostly_kept(folder: Path, before: set[Any], after: Iterable[Any], prune: bool) -> int:
-    lost = len(before.difference(after))
-    if 2 * lost > len(before) and not prune:
+def _check_mostly_kept(folder: Path, before: Iterable[Any], after: Iterable[Any], prune: bool) -> int:
+    stored = set(before)
+    lost = len(stored.difference(after))
+    if 2 * lost > len(stored) and not prune:
         raise ValueError(
-            f"{lost} of the {len(before)} images in {folder} are not among those given, and would be lost; "
+            f"{lost} of the {len(stored)} images in {folder} are gone or cannot be read, and their rows would be lost; "
             "use another folder, or allow it with prune"
         )
     return lost
@@ -147,7 +150,7 @@ def _survey(folder: Path, source: Source, runs: list[Any]) -> tuple[list[str], l
     names = [shards.shard_name([source.record(item) for item in run]) for run in runs]
     missing = [number for number, name in enumerate(names) if not shards.read_records(folder / name)]
     current = set(names)
-    outdated = [shard for shard in folder.glob(shards.SHARD_GLOB) if shard.name not in current]
+    outdated = [shard for shard in folder.glob(SHARD_GLOB) if shard.name not in current]
     return names, missing, sorted(outdated, key=lambda shard: shard.stat().st_mtime_ns)
 
 
@@ -155,28 +158,37 @@ def _commit(
     folder: Path, header: dict[str, Any], source: Source, files: list[str], failures: list[Any], prune: bool
 ) -> None:
     """Replace the manifest in one step, and only then remove what it no longer names."""
-    before = read_manifest(folder)
-    if before["complete"] and (before["root"] != source.root or not source.root):
-        # After a move, and in a Dataset, equal names do not show that these are the same images.
-        old = set(_checksums(folder, [shard["file"] for shard in before["shards"]]))
-        _check_mostly_kept(folder, old, _checksums(folder, files), prune)
-    del before
     listed = []
     labels: set[Any] = set()
     for file in files:
         paths, own_labels, splits, groups, *_ = zip(*shards.read_records(folder / file), strict=True)
         listed.append({"file": file, "paths": paths, "labels": own_labels, "splits": splits, "groups": groups})
         labels.update(own_labels)
+    _check_rows_kept(folder, source, listed, prune)
     classes = [name for name in source.classes if name in labels] + sorted(labels - {None, *source.classes})
     _write_manifest(folder, header | {"complete": True, "classes": classes, "failures": failures, "shards": listed})
     kept = set(files)
-    unnamed = [shard for shard in folder.glob(shards.SHARD_GLOB) if shard.name not in kept]
+    unnamed = [shard for shard in folder.glob(SHARD_GLOB) if shard.name not in kept]
     for path in (*unnamed, *folder.glob(".*.partial"), *(folder.glob(INDEX_GLOB) if unnamed else ())):
         path.unlink(missing_ok=True)
 
 
-def _checksums(folder: Path, files: list[str]) -> Iterator[int | None]:
-    return (record.checksum for file in files for record in shards.read_records(folder / file))
+def _check_rows_kept(folder: Path, source: Source, listed: list[Any], prune: bool) -> None:
+    """Only now is it known which of the images could be read, and what they hold."""
+    manifest = read_manifest(folder)
+    earlier = manifest.get("shards", ())
+    if source.root and source.root == manifest["root"]:
+        _check_mostly_kept(folder, _paths(earlier), _paths(listed), prune)
+    else:  # after a move, and in a Dataset, equal names do not show that these are the same images
+        _check_mostly_kept(folder, _checksums(folder, earlier), _checksums(folder, listed), prune)
+
+
+def _paths(listed: Iterable[Any]) -> Iterator[str]:
+    return (path for shard in listed for path in shard["paths"])
+
+
+def _checksums(folder: Path, listed: Iterable[Any]) -> Iterator[int | None]:
+    return (record.checksum for shard in listed for record in shards.read_records(folder / shard["file"]))
 
 
 def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:

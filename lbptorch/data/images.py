@@ -1,7 +1,7 @@
 """Finding and decoding image files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lbptorch.nn.storage import PathLike
+from lbptorch.nn.files import PathLike
 
 # The last row cannot be decoded. Such files are listed all the same, to be reported rather than overlooked.
 _SUFFIXES = (
@@ -17,15 +17,27 @@ _SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".ras", ".sr", ".im1"),
     *(".heic", ".heif", ".jxl", ".psd", ".tga"),
 )
-_LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_MOST_NAMED = 10
 
 
 class ImageError(ValueError):
     """An image that cannot be used; ``cause`` says why."""
 
-    def __init__(self, name: object, cause: str = "") -> None:
+    def __init__(self, name: object, cause: str = "") -> None:  # a DataLoader rebuilds it from the message alone
         super().__init__(f"{name}: {cause}" if cause else name)
         self.name, self.cause = str(name), cause
+
+    @property
+    def failure(self) -> dict[str, str]:
+        return {"path": self.name, "cause": self.cause}
+
+
+def joined_errors(errors: Sequence[ImageError]) -> ImageError:
+    """The first error, naming others too, so that they need not be found one run at a time."""
+    first, *others = errors
+    names = ", ".join(error.name for error in others[:_MOST_NAMED]) + (", …" if len(others) > _MOST_NAMED else "")
+    return ImageError(first.name, f"{first.cause}; {len(others)} more cannot be used: {names}") if others else first
 
 
 def read_image(path: PathLike) -> Tensor:
@@ -58,7 +70,13 @@ def decode_image(content: bytes, name: object) -> Tensor:
 
 def find_images(root: Path) -> list[str]:
     """The image files under ``root``, as sorted relative paths with ``/``. Hidden files and litter are passed over."""
+    if not root.is_dir():
+        raise FileNotFoundError(f"there is no folder {root}")
     return sorted(_walk(root, "", frozenset()))
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
@@ -71,5 +89,5 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str
                 continue
             if entry.is_dir():
                 yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", ancestors | {real})
-            elif entry.name.lower().endswith(_SUFFIXES):
+            elif is_image_name(entry.name):
                 yield prefix + entry.name

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from lbptorch.data.collection import Collection, Item, collect
-from lbptorch.data.images import find_images
+from lbptorch.data.images import find_images, is_image_name
 from lbptorch.data.tables import read_columns
 
 _COLUMNS = {
@@ -39,6 +39,8 @@ def read_folders(root: Path, files: list[str] | None = None) -> Collection:
 
 def read_list(path: Path) -> Collection:
     """A CSV file with a ``path`` column, relative to the file, and optionally ``label``, ``split`` and ``group``."""
+    if is_image_name(path.name):
+        raise ValueError(f"{path} is one image; give a folder of images, or a CSV list")
     rows, folder, items = read_columns(path, _COLUMNS), path.parent.resolve(), []
     has_splits = any("split" in cells for _, cells in rows)
     lines: dict[str, int] = {}

@@ -9,7 +9,6 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,13 +16,12 @@ import torch
 from torch import Tensor
 
 from lbptorch.data.collection import Item
-from lbptorch.data.describe import describe_each
+from lbptorch.data.describe import Device, describe_each
 from lbptorch.data.sources import Record, Source
 from lbptorch.data.store import STORE_VERSION, read_features
 from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.storage import pack, read_header, write_atomically
+from lbptorch.nn.files import pack, read_header, write_atomically
 
-SHARD_GLOB = "shard-*.safetensors"
 SHARD_ROWS = 1024
 
 
@@ -31,6 +29,15 @@ class Written(NamedTuple):
     file: str | None  # None if no image of the shard could be used
     failures: list[dict[str, str]]
     computed: int
+
+
+class _Known(NamedTuple):
+    """Where an earlier run left an image's features, and what the image was then."""
+
+    shard: Path
+    row: int
+    stamp: str | None
+    checksum: int | None
 
 
 def cut(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
@@ -63,37 +70,40 @@ def write_shards(
     folder: Path,
     outdated: list[Path],
     features: Descriptor,
-    device: torch.device | str | None,
+    device: Device,
     progress: bool,
 ) -> Iterator[Written]:
     """Write a shard for each run of items. Unchanged images take their rows from the ``outdated`` shards."""
     known = {
-        record.path: (shard, row, record.stamp, record.checksum)
+        record.path: _Known(shard, row, record.stamp, record.checksum)
         for shard in outdated
         for row, record in enumerate(read_records(shard))
     }
     old_features = lru_cache(maxsize=4)(read_features)
 
     def load(item: Item) -> tuple[Record, Tensor | None]:
-        *_, stamp, checksum = known.get(item.name, (None, None))
-        if stamp is not None and (record := source.record(item)).stamp == stamp:
-            return record._replace(checksum=checksum), None
+        old = known.get(item.name)
+        if old and old.stamp and (record := source.record(item)).stamp == old.stamp:
+            return record._replace(checksum=old.checksum), None
         record, decode = source.load(item)
-        return record, None if record.checksum == checksum else decode()
+        return record, None if old and record.checksum == old.checksum else decode()
 
-    results = describe_each([item for run in runs for item in run], load, features, device, progress)
+    outcomes = describe_each([item for run in runs for item in run], load, features, device, progress)
     for run in runs:
         records, rows, failures, computed = [], [], [], 0
-        for item, record, result in islice(results, len(run)):
-            if isinstance(result, str):
-                failures.append({"path": item.name, "cause": result})
+        for item, outcome in zip(run, outcomes, strict=False):
+            if outcome.cause is not None:
+                failures.append({"path": item.name, "cause": outcome.cause})
                 continue
-            records.append(record)
-            rows.append(old_features(known[item.name][0])[known[item.name][1]] if result is None else result)
-            computed += result is not None
+            records.append(outcome.note)
+            if outcome.row is None:
+                rows.append(old_features(known[item.name].shard)[known[item.name].row])
+            else:
+                rows.append(outcome.row)
+                computed += 1
         name = shard_name(records) if records else None
         if name is not None and not read_records(folder / name):
             header = {"format": "shard", "version": STORE_VERSION, "rows": records}
             write_atomically(folder / name, pack({"features": torch.stack(rows)}, header))
         yield Written(name, failures, computed)
-    next(results, None)  # lets it close its progress bar and its threads
+    next(outcomes, None)  # lets it close its progress bar and its threads

@@ -14,10 +14,12 @@ from lbptorch.data.collection import Collection, Item
 from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest
 from lbptorch.kernels.dispatch import kernels
 from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.storage import PathLike, checked_version, from_settings
+from lbptorch.nn.files import PathLike, checked_version
+from lbptorch.nn.storage import from_settings
 
 STORE_VERSION = 1
 MANIFEST = "manifest.json"
+SHARD_GLOB, INDEX_GLOB = "shard-*.safetensors", "index-*.safetensors"
 
 
 class FeatureStore:
@@ -49,6 +51,7 @@ class FeatureStore:
         return self.manifest["failures"]
 
     def check_whole(self) -> None:
+        """Refuse to be scored while images are missing."""
         if self.failures:
             first = self.failures[0]
             raise ValueError(

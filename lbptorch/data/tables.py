@@ -5,7 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
+
+from lbptorch.nn.files import write_atomically
 
 _SEPARATORS = ",;\t|"
 _FORMULA = re.compile(r"[=+@\t\r]|-(?!\d+\Z)")
@@ -71,12 +72,17 @@ def read_counted(path: Path, record: str) -> list[tuple[str, ...]]:
     return records
 
 
-def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    writer = csv.writer(file, lineterminator="\n")
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(header)
     for row in rows:
         writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_atomically(path, csv_text(header, rows).encode(errors="surrogateescape"))
 
 
 def _names(row: list[str], known: dict[str, str]) -> list[str | None]:

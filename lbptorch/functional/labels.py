@@ -1,4 +1,4 @@
-"""Class labels and groups."""
+"""Class labels, groups, and the rows that they pick."""
 
 from collections.abc import Sequence
 
@@ -39,3 +39,14 @@ def group_numbers(groups: Labels | None, rows: Tensor, labels: Tensor | None) ->
         return numbers
     groups_in_class = torch.stack([labels, numbers]).unique(dim=1)[0].bincount()
     return numbers.where(groups_in_class[labels] > 1, alone + len(rows))
+
+
+def rows_by_label(labels: Tensor) -> tuple[Tensor, ...]:
+    """The row numbers of each label that occurs."""
+    return labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist())
+
+
+def sample_rows(count: int, most: int, device: torch.device) -> Tensor:
+    """At most ``most`` row numbers in rising order: always the same ones, whatever the global seed."""
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu")
+    return order[:most].sort().values.to(device)

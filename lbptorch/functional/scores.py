@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lbptorch.functional.distance import as_features, histogram_intersection, shares
-from lbptorch.functional.labels import Labels, as_labels, group_numbers
+from lbptorch.functional.labels import Labels, as_labels, group_numbers, rows_by_label
 from lbptorch.kernels.values import check_finite
 
 _PAIRS_AT_ONCE = 2**23
@@ -25,7 +25,7 @@ def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
     tensor([0.5000])
     """
     scaled = as_shares(histograms)
-    classes = [rows for rows in _by_class(as_labels(labels, scaled)) if len(rows) > 1]
+    classes = [rows for rows in rows_by_label(as_labels(labels, scaled)) if len(rows) > 1]
     if not classes:
         raise ValueError("scoring histograms needs a class with at least two images")
     return torch.stack([_mean_intersection(scaled[rows]) for rows in classes]).mean(0).to(scaled.dtype)
@@ -81,13 +81,9 @@ def as_shares(histograms: Tensor) -> Tensor:
     return shares(values)
 
 
-def _by_class(labels: Tensor) -> tuple[Tensor, ...]:
-    return labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist())
-
-
-def _mean_intersection(shares: Tensor) -> Tensor:
+def _mean_intersection(scaled: Tensor) -> Tensor:
     """Over all pairs of images, without forming them: a sorted value is the minimum against all that follow."""
-    count = len(shares)
-    followers = torch.arange(count - 1, -1, -1, device=shares.device, dtype=torch.float64)
-    sums = [followers @ histogram.sort(0).values.sum(1).double() for histogram in shares.unbind(1)]
+    count = len(scaled)
+    followers = torch.arange(count - 1, -1, -1, device=scaled.device, dtype=torch.float64)
+    sums = [followers @ histogram.sort(0).values.sum(1).double() for histogram in scaled.unbind(1)]
     return torch.stack(sums) / (count * (count - 1) / 2)

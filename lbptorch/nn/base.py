@@ -1,7 +1,8 @@
 """What the modules have in common: settings that can be read back, and state that ``fit`` sizes."""
 
-from collections.abc import Callable
-from inspect import Parameter, signature
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from inspect import signature
 from typing import Any, Self
 
 import torch
@@ -15,25 +16,28 @@ from lbptorch.kernels.values import check_finite
 class Configured(nn.Module):
     """A module that keeps each argument of its constructor as an attribute of the same name."""
 
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """The constructor's named arguments. ``*buffers`` is none, so a subclass need not have a constructor."""
+        arguments = signature(cls).parameters.values()
+        return {one.name: one.default for one in arguments if one.kind is not one.VAR_POSITIONAL}
+
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._parameters_of_constructor()}
+        return {name: getattr(self, name) for name in self.defaults()}
 
     def extra_repr(self) -> str:
         """The first setting, and the others that are not at their default."""
-        defaults = self._parameters_of_constructor()
+        defaults = self.defaults()
         shown = [
             f"{name}={value!r}"
             for place, (name, value) in enumerate(self.settings().items())
-            if name not in self._modules and (place == 0 or value != defaults[name].default)
+            if name not in self._modules and (place == 0 or value != defaults[name])
         ]
         return ", ".join(shown)
 
-    def _parameters_of_constructor(self) -> dict[str, Parameter]:
-        return dict(signature(type(self)).parameters)
-
 
 class Fitted(Configured):
-    """A module whose ``fit`` puts its state into buffers. ``forward`` never changes them."""
+    """A module whose ``_fit`` puts its state into the ``buffers`` named. ``forward`` never changes them."""
 
     template: Tensor  # no rows, in the shape of the features that were fitted
 
@@ -111,3 +115,15 @@ class Head(Fitted):
     def predict(self, x: Tensor) -> Tensor:
         """The likeliest class of each row."""
         return self(x).argmax(1)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode for a while: batch normalisation would mix the images of a batch, and learn from them."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode

@@ -33,17 +33,23 @@ class ImageClassifier(Configured):
         classes: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
+        for part in (features, head, selector):
+            if isinstance(part, type):
+                raise TypeError(f"expected a module and got its class; write {part.__name__}()")
         self.features: Any = color_texture() if features is None else features
         self.head: Any = KernelRidge() if head is None else head
         self.selector = selector
         self.classes = None if classes is None else list(classes)
 
     def fit(self, images: Images, labels: Labels, groups: Labels | None = None) -> Self:
+        """``labels`` are class numbers. ``groups`` marks images that are not independent, such as crops of a photo."""
         return self.fit_features(self.features(images), labels, groups)
 
     def fit_features(self, features: Tensor, labels: Labels, groups: Labels | None = None) -> Self:
         """Fit on what ``self.features`` gave."""
-        grouping = () if groups is None else (groups,)
+        if not hasattr(self.head, "fit"):
+            raise TypeError(f"{type(self.head).__name__} has no fit(x, y); lbptorch.Classifier trains it by gradient")
+        grouping = () if groups is None else (groups,)  # a head need not know of groups
         if self.selector is not None:
             features = self.selector.fit(features, labels, groups)(features)
         self.head.fit(features, labels, *grouping)
@@ -69,6 +75,7 @@ class ImageClassifier(Configured):
         return self(images).argmax(-1)
 
     def probabilities(self, images: Images) -> Tensor:
+        """Of each class, if the head is calibrated."""
         if not self.is_calibrated:
             raise TypeError(f"{type(self.head).__name__} gives no calibrated probabilities; KernelRidge does")
         return self(images).softmax(-1)

@@ -23,6 +23,8 @@ class WithTexture(nn.Module):
         self.norm = nn.BatchNorm1d(texture.out_features)
 
     def forward(self, images: Tensor) -> Tensor:
+        if not isinstance(images, Tensor):
+            raise TypeError("WithTexture takes a batch as one tensor; resize or crop the images to one size")
         learnt = self.backbone(images if images.is_floating_point() else soft_planes(images, None)).flatten(1)
         roots = (self.texture(images).flatten(1) + 1e-6).sqrt()  # the root is infinitely steep at 0
         return torch.cat([learnt, self.norm(roots)], dim=1)

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lbptorch.functional.distance import histogram_intersection, pairwise_distance, shares
+from lbptorch.functional.labels import sample_rows
 from lbptorch.nn.base import Head
-from lbptorch.nn.transforms import Hellinger, Standardize, sample_rows
+from lbptorch.nn.transforms import Hellinger, Standardize
 from lbptorch.patterns.options import check_choice, check_count, check_positive
 
 KERNELS = ("rbf", "linear", "intersection", "chi2")
@@ -108,24 +109,25 @@ class KernelMachine(Head):
         self.sharpness = gamma / compared.mean().clamp(min=1e-12)
 
     def _exact_spectrum(self, compared: Tensor) -> Spectrum:
-        values, basis = torch.linalg.eigh(
-            self._to_kernel(compared).to(torch.promote_types(compared.dtype, self.precision))
-        )
+        dtype = torch.promote_types(compared.dtype, self.precision)
+        values, basis = torch.linalg.eigh(self._to_kernel(compared).to(dtype))
         return Spectrum(basis, values.clamp(min=0), basis)
 
     def _spectrum(self, x: Tensor, gamma: float) -> Spectrum:
         width = x[0].numel() + 1
         if self.kernel == "linear" and width <= min(len(x), self.landmarks):
-            self.anchors, whitening = x.new_empty(0), torch.eye(width, dtype=x.dtype, device=x.device)
-        else:
-            compared = self._place_landmarks(x, self.landmarks)[1]
-            self._set_gamma(gamma, compared)
-            among_landmarks = self._exact_spectrum(compared)
-            if len(x) <= self.landmarks:
-                return among_landmarks
-            values, vectors = _significant(among_landmarks.values, among_landmarks.basis)
-            whitening = (vectors * values.rsqrt()).to(x.dtype)
+            self.anchors = x.new_empty(0)  # the features themselves are fewer
+            return self._factored_spectrum(x, torch.eye(width, dtype=x.dtype, device=x.device))
+        compared = self._place_landmarks(x, self.landmarks)[1]
+        self._set_gamma(gamma, compared)
+        among_landmarks = self._exact_spectrum(compared)
+        if len(x) <= self.landmarks:
+            return among_landmarks
+        values, vectors = _significant(among_landmarks.values, among_landmarks.basis)
+        return self._factored_spectrum(x, (vectors * values.rsqrt()).to(x.dtype))
 
+    def _factored_spectrum(self, x: Tensor, whitening: Tensor) -> Spectrum:
+        """Of ``features @ features.T``, where the features are the expanded rows times ``whitening``."""
         features = x.new_empty(len(x), whitening.shape[1])
         products = features.new_zeros((whitening.shape[1],) * 2, dtype=torch.float64)
         for rows, part in zip(x.split(ROWS_AT_ONCE), features.split(ROWS_AT_ONCE), strict=True):

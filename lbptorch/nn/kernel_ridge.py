@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lbptorch.functional.labels import rows_by_label
 from lbptorch.nn.kernel_machine import ROWS_AT_ONCE, KernelMachine, Spectrum
 from lbptorch.patterns.options import check_positive
 
@@ -94,7 +95,7 @@ def left_out_errors(basis: Tensor, shrinkage: Tensor, residuals: Tensor, groups:
         leverage = torch.cat([part.square() @ shrinkage for part in basis.split(ROWS_AT_ONCE)])
         return residuals / (1 - leverage).clamp(min=1e-9)[:, None]
     errors = torch.empty_like(residuals)
-    for rows in groups.argsort().split(groups.unique(return_counts=True)[1].tolist()):
+    for rows in rows_by_label(groups):
         own = basis[rows] * shrinkage.sqrt()
         if len(rows) <= own.shape[1]:
             errors[rows] = torch.linalg.solve(_identity_minus(own @ own.T), residuals[rows])

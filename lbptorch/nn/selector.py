@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from lbptorch.functional.labels import group_numbers
+from lbptorch.functional.labels import group_numbers, sample_rows
 from lbptorch.functional.scores import as_shares, histogram_scores, selection_curve, separation_scores
 from lbptorch.nn.base import Fitted
-from lbptorch.nn.transforms import Standardize, sample_rows
+from lbptorch.nn.transforms import Standardize
 from lbptorch.patterns.options import check_choice, check_count
 
 _SCORES = {"similarity": histogram_scores, "separation": separation_scores, "greedy": separation_scores}
@@ -50,10 +50,7 @@ class HistogramSelector(Fitted):
         return self._like_fitted(x)[:, self.kept]
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
-        labels, total = self._required(y), x.shape[1]
-        count = total if isinstance(self.keep, str) else max(int(self.keep * (total if self.keep < 1 else 1)), 1)
-        if count > total:
-            raise ValueError(f"keep={self.keep} is more than the {total} histograms there are")
+        labels, count = self._required(y), self._most_kept(x.shape[1])
         rows = _sample_by_class(labels, _ROWS_FOR_GREEDY if self.method == "greedy" else _ROWS_FOR_CURVE)
         sample = x[rows], labels[rows]
         apart = None if groups is None else groups[rows]
@@ -66,6 +63,13 @@ class HistogramSelector(Fitted):
         curve = selection_curve(*sample, ranking, groups=apart).to(x)
         self.scores, self.ranking, self.curve = scores, ranking, curve
         self.kept = ranking[: int(curve.argmax()) + 1 if self.keep == "auto" else count].clone()
+
+    def _most_kept(self, total: int) -> int:
+        if isinstance(self.keep, str):
+            return total
+        if self.keep > total:
+            raise ValueError(f"keep={self.keep} is more than the {total} histograms there are")
+        return max(int(self.keep * total), 1) if self.keep < 1 else int(self.keep)
 
 
 def _sample_by_class(labels: Tensor, most: int) -> Tensor:

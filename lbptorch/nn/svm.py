@@ -1,7 +1,5 @@
 """Support vector machines: one against the rest, with the squared hinge loss, all classes solved together."""
 
-from functools import reduce
-
 import torch
 from torch import Tensor
 
@@ -42,18 +40,17 @@ class KernelSVM(KernelMachine):
         signs = x.new_full((len(y), int(y.max()) + 1), -1).scatter_(1, y[:, None], 1)
         ridge = 1 / (2 * self.C)
         penalty = 2.5 * float(((values.median() + ridge) * (values.mean() + ridge)).sqrt())
-        shrinkage = values / (values + ridge + penalty)
 
         # With a full basis, one product with the whole matrix is cheaper than two with its factors.
-        factors = [basis * shrinkage @ basis.T] if len(basis) < 2 * len(values) else [basis * shrinkage, basis.T]
+        shrunk = basis * (values / (values + ridge + penalty))
+        whole = shrunk @ basis.T if len(basis) < 2 * len(values) else None
 
         feasible, dual = torch.zeros_like(signs), torch.zeros_like(signs)
         enough = _TOLERANCE * signs.numel() ** 0.5
         for step in range(1, _MOST_STEPS + 1):
             pull = signs + penalty * (feasible - dual)
-            free = (pull - reduce(lambda product, factor: factor @ product, reversed(factors), pull)) / (
-                ridge + penalty
-            )
+            explained = shrunk @ (basis.T @ pull) if whole is None else whole @ pull
+            free = (pull - explained) / (ridge + penalty)
             dual += torch.lerp(feasible, free, _RELAXATION)
             previous, feasible = feasible, (dual * signs).clamp_(min=0).mul_(signs)
             dual -= feasible

@@ -23,9 +23,6 @@ class Hellinger(Fitted):
     tensor([[[0.6000, 0.8000, 0.0000]]])
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def forward(self, x: Tensor) -> Tensor:
         x = as_features(x)
         if not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
@@ -120,9 +117,3 @@ class Pipeline(Head):
         for step in self.steps[:-1]:
             x = step.fit(x, y, groups)(x)
         self.steps[-1].fit(x, y, groups)
-
-
-def sample_rows(count: int, most: int, device: torch.device) -> Tensor:
-    """At most ``most`` row numbers in rising order: always the same ones, whatever the global seed."""
-    order = torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu")
-    return order[:most].sort().values.to(device)

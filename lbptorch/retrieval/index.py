@@ -12,6 +12,7 @@ from lbptorch.kernels.dispatch import kernels
 from lbptorch.kernels.metrics import METRICS
 from lbptorch.nn import storage
 from lbptorch.nn.base import Fitted
+from lbptorch.nn.files import PathLike
 from lbptorch.patterns.options import check_choice
 
 Exclude = Tensor | Sequence[int] | None
@@ -61,11 +62,11 @@ class Index(Fitted):
         self.check_fitted()
         return self._search(self.gallery[rows], k, torch.arange(len(self.gallery))[rows])
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         storage.save(self, path)
 
     @classmethod
-    def load(cls, path: storage.PathLike, device: torch.device | str = "cpu") -> Self:
+    def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:
         index = storage.load(path, device)
         if not isinstance(index, cls):
             raise TypeError(f"{path} holds a {type(index).__name__}, not a {cls.__name__}")

@@ -109,11 +109,16 @@ def evaluate_retrieval(
 
     ``depth`` is how many hits are looked at; by default, the whole gallery.
     """
-    known = [index.labels.long(), *([] if queries is None or labels is None else [as_labels(labels, queries)])]
-    classes = int(torch.cat([*known, known[0].new_zeros(1)]).max()) + 1
+    index.check_fitted()
+    asked = [] if queries is None or labels is None else as_labels(labels, queries).tolist()
+    classes = max([*index.labels.unique().tolist(), *asked], default=0) + 1
     available = max(len(index.gallery) - (queries is None), k)
-    metrics = RetrievalMetrics(classes, k, min(depth or available, available), sync_on_compute=False).to(
-        index.gallery.device
-    )
-    metrics.search(index, queries, labels)
+    metrics = RetrievalMetrics(classes, k, min(depth or available, available), sync_on_compute=False)
+    metrics.to(index.gallery.device).search(index, queries, labels)
     return metrics.compute()
+
+
+def headline(results: dict[str, Tensor], k: int) -> dict[str, Tensor]:
+    """The single numbers among the results, under the names that are logged and printed."""
+    at_k = {f"{name}_at_{k}": results[name] for name in ("precision", "recall", "f1")}
+    return at_k | {"arr": results["arr"], "map": results["map"]}

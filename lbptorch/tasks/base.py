@@ -1,6 +1,7 @@
 """A LightningModule for things that are fitted in closed form, after one pass over the training images."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,11 +10,10 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from lbptorch.functional.batching import Images
-from lbptorch.nn.base import Configured
-from lbptorch.nn.storage import checked_version, from_settings, to_settings
+from lbptorch.nn.base import evaluating
+from lbptorch.nn.descriptor import Descriptor
+from lbptorch.tasks import checkpoints
 from lbptorch.tasks.distributed import Deal, gather_in_order
-
-CHECKPOINT_VERSION = 1
 
 
 class Task(LightningModule):
@@ -28,7 +28,8 @@ class Task(LightningModule):
         self.placeholder = nn.Parameter(torch.zeros(())) if closed_form else None
         self._collected: list[list[Tensor]] = []
         self._fingerprint: list[int] | None = None  # of the data that was learnt from
-        self._given: tuple[Any, Any] = None, None  # the classes and the fingerprint of the data at hand
+        self._given_classes: list[str] | None = None  # of the data at hand
+        self._given_fingerprint: list[int] | None = None
 
     def parts(self) -> dict[str, Any]:
         """The arguments of the constructor."""
@@ -51,12 +52,13 @@ class Task(LightningModule):
 
     def setup(self, stage: str) -> None:
         data = None if stage == "predict" else self.trainer.datamodule  # type: ignore[attr-defined]
-        self._given = getattr(data, "classes", None), getattr(data, "fingerprint", None)
+        self._given_classes = getattr(data, "classes", None)
+        self._given_fingerprint = getattr(data, "fingerprint", None)
         if stage != "fit":
             self._check_data()
 
     def on_train_epoch_start(self) -> None:
-        self.classes, self._fingerprint = self._given[0] or self.classes, self._given[1]
+        self.classes, self._fingerprint = self._given_classes or self.classes, self._given_fingerprint
         self._deal, self._collected = Deal(self.trainer, self.trainer.train_dataloader), []
 
     def on_validation_start(self) -> None:
@@ -69,10 +71,8 @@ class Task(LightningModule):
         images = images_of(batch)
         numbers = () if images is batch else batch[1:3]
         features = self.parts()["features"]
-        was_training = features.training
-        with torch.no_grad():
-            rows = features.eval()(images)
-        features.train(was_training)
+        with torch.no_grad(), evaluating(features), explaining(features, images):
+            rows = features(images)
         places, count = self._deal.next(len(rows))
         self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers))])
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
@@ -100,29 +100,11 @@ class Task(LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.0)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        settings = self._settings()
-        header = {
-            "format": "checkpoint",
-            "version": CHECKPOINT_VERSION,
-            "classes": self.classes,
-            "data": self._fingerprint,
-        }
-        checkpoint["lbptorch"] = header | {
-            "fitted": self.is_fitted,
-            "parts": settings,
-            "foreign": [name for name in self.parts() if name not in settings],
-            "layers": self._layers(),
-        }
+        state = {"classes": self.classes, "data": self._fingerprint, "fitted": self.is_fitted}
+        checkpoint["lbptorch"] = checkpoints.header(self, self.parts()) | state
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """LBP layers have no weights that could fail to load, so their settings are compared."""
-        saved = checked_version(checkpoint.get("lbptorch", {}), "the checkpoint", "checkpoint", CHECKPOINT_VERSION)
-        own = self._layers()
-        for name in saved["layers"].keys() | own.keys():
-            before, now = saved["layers"].get(name, {}), own.get(name, {})
-            # A setting that the checkpoint lacks was added since, with a default that changes nothing.
-            if not before or any(now.get(key) != value for key, value in before.items()):
-                raise ValueError(f"the checkpoint was made with other settings: {name} was {before}, and is {now}")
+        saved = checkpoints.checked_header(checkpoint, self)
         self.classes, self._fingerprint = saved["classes"], saved["data"]
         self._check_data()
         if self.closed_form and not saved["fitted"]:  # what was collected is not in it, so start the pass again
@@ -131,11 +113,7 @@ class Task(LightningModule):
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = None, **kwargs: Any) -> Self:  # type: ignore[override]
         """Rebuilds lbptorch's own modules from their saved settings; pass any others as keywords."""
-        saved = torch.load(Path(checkpoint_path), "cpu", weights_only=True, mmap=True).get("lbptorch", {})
-        parts = checked_version(saved, checkpoint_path, "checkpoint", CHECKPOINT_VERSION)["parts"]
-        arguments: dict[str, Any] = {name: from_settings(settings) for name, settings in parts.items()}
-        if missing := [name for name in saved["foreign"] if name not in kwargs]:
-            raise ValueError(f"the checkpoint cannot rebuild modules that are not lbptorch's; pass {missing[0]}=")
+        arguments = checkpoints.saved_parts(Path(checkpoint_path), kwargs)
         arguments |= {"weights_only": True} | kwargs
         return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)
 
@@ -143,28 +121,8 @@ class Task(LightningModule):
         # The metric has already combined the processes, so averaging them again changes nothing.
         self.log_dict({f"{stage}_{name}": value.float() for name, value in self.scores().items()}, sync_dist=True)
 
-    def _settings(self) -> dict[str, Any]:
-        settings = {}
-        for name, part in self.parts().items():
-            with suppress(TypeError):  # not one of lbptorch's own, so the user will pass it
-                settings[name] = to_settings(part)
-        return settings
-
-    def _layers(self) -> dict[str, Any]:
-        """The own settings of each lbptorch module, wherever it sits."""
-        return {
-            name: {"type": type(module).__name__}
-            | {
-                key: to_settings(value)
-                for key, value in module.settings().items()
-                if key not in (*module._modules, "backend", "classes")
-            }
-            for name, module in self.named_modules()
-            if isinstance(module, Configured)
-        }
-
     def _check_data(self) -> None:
-        (classes, given), learnt = self._given, self._fingerprint
+        classes, given, learnt = self._given_classes, self._given_fingerprint, self._fingerprint
         if self.classes and classes and self.classes != classes:
             raise ValueError(f"the model's classes are {self.classes}, and the data's are {classes}")
         if learnt and given and learnt[0] == given[0] and learnt[1] != given[1]:
@@ -184,3 +142,19 @@ class Task(LightningModule):
 def images_of(batch: Any) -> Images:
     """The images of (images, labels, …), or a batch that is only images, as a tensor or a list."""
     return batch if isinstance(batch, Tensor) or getattr(batch[0], "ndim", None) == 3 else batch[0]
+
+
+@contextmanager
+def explaining(features: nn.Module, images: Images) -> Iterator[None]:
+    """torch's own errors do not say that a network was given images as they are decoded."""
+    try:
+        yield
+    except (TypeError, RuntimeError) as error:
+        is_list = not isinstance(images, Tensor)
+        if not isinstance(features, Descriptor) and (is_list or not images[0].is_floating_point()):
+            error.add_note(
+                f"The images came as {'a list, of mixed sizes' if is_list else images[0].dtype}. If the network needs "
+                "floats of one size, give the DataModule train_transforms and test_transforms, such as "
+                "[v2.Resize((64, 64)), v2.ToDtype(torch.float32, scale=True)] from torchvision.transforms."
+            )
+        raise

@@ -11,7 +11,7 @@ from lbptorch.functional.batching import Images
 from lbptorch.nn.classifier import ImageClassifier
 from lbptorch.nn.selector import HistogramSelector
 from lbptorch.patterns.options import check_choice
-from lbptorch.tasks.base import Task, images_of
+from lbptorch.tasks.base import Task, explaining, images_of
 
 _LOSSES = {"cross_entropy": F.cross_entropy, "hinge": F.multi_margin_loss}
 
@@ -60,7 +60,8 @@ class Classifier(Task):
         self.model.fit_features(x, y, groups)
 
     def forward(self, images: Images) -> Tensor:
-        return self.model(images)
+        with explaining(self.model.features, images):
+            return self.model(images)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         if self.closed_form:
@@ -80,7 +81,7 @@ class Classifier(Task):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
-        self.accuracy.update((self.model.predict(images) == labels)[:count].float())
+        self.accuracy.update((self(images).argmax(1) == labels)[:count].float())
 
     def scores(self) -> dict[str, Tensor]:
         accuracy = self.accuracy.compute()
@@ -88,4 +89,4 @@ class Classifier(Task):
         return {"accuracy": accuracy}
 
     def predict_step(self, batch: Any) -> Tensor:
-        return self.model.predict(images_of(batch))
+        return self(images_of(batch)).argmax(-1)

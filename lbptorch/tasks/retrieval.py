@@ -9,7 +9,7 @@ from lbptorch.functional.distance import Neighbours
 from lbptorch.nn.recipe import color_texture
 from lbptorch.retrieval.compact import CompactIndex
 from lbptorch.retrieval.index import Index
-from lbptorch.retrieval.metrics import RetrievalMetrics
+from lbptorch.retrieval.metrics import RetrievalMetrics, headline
 from lbptorch.tasks.base import Task, images_of
 
 
@@ -53,8 +53,7 @@ class Retriever(Task):
 
     def scores(self) -> dict[str, Tensor]:
         self.results = self._metrics.pop().compute()
-        at_k = {f"{name}_at_{self.k}": self.results[name] for name in ("precision", "recall", "f1")}
-        return at_k | {"arr": self.results["arr"], "map": self.results["map"]}
+        return headline(self.results, self.k)
 
     def predict_step(self, batch: Any) -> Neighbours:
         return self(images_of(batch))

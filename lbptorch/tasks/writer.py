@@ -7,6 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lbptorch.data.tables import write_csv
+from lbptorch.nn.files import check_file_or_absent
 from lbptorch.tasks.classifier import Classifier
 from lbptorch.tasks.distributed import Deal, gather_in_order
 
@@ -20,7 +21,7 @@ class PredictionWriter(Callback):
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not isinstance(pl_module, Classifier):
             raise TypeError(f"PredictionWriter writes a Classifier's predictions, not a {type(pl_module).__name__}'s")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        check_file_or_absent(self.path)
         self._deal = Deal(trainer, trainer.predict_dataloaders)
         self._batches: list[list[Tensor]] = []
 
@@ -35,5 +36,4 @@ class PredictionWriter(Callback):
         items = getattr(trainer.predict_dataloaders.dataset, "items", None)  # type: ignore[union-attr]
         names = range(len(numbers)) if items is None else (item.name for item in items)
         labels = (pl_module.classes[number] if pl_module.classes else number for number in numbers)
-        with self.path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            write_csv(file, ("path", "label"), zip(names, labels, strict=False))
+        write_csv(self.path, ("path", "label"), zip(names, labels, strict=False))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lbptorch.data.images import read_image
+from lbptorch.patterns.options import check_choice
 from lbptorch.workflows.methods import method_named
 
 _PHOTOS = {
@@ -24,6 +25,7 @@ _SIDE, _MOST_CROPS = 64, 24
 
 def photo_crops(side: str) -> tuple[Tensor, Tensor, list[str]]:
     """64 × 64 crops from the ``"left"`` or ``"right"`` half of eight of scikit-image's photos, with their classes."""
+    check_choice("side", side, ("left", "right"))
     crops, labels = [], []
     for label, file in enumerate(_PHOTOS.values()):
         half = read_image(Path(skimage.data.__file__).with_name(file)).chunk(2, dim=2)[side == "right"]

@@ -1,19 +1,16 @@
 """Classifies image files."""
 
-import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from lbptorch.data.collection import Collection, Item
-from lbptorch.data.describe import default_device, describe_items
-from lbptorch.data.images import ImageError, find_images
-from lbptorch.data.layouts import read_list
+from lbptorch.data.describe import Device, chosen_device, describe_items
+from lbptorch.data.images import ImageError
+from lbptorch.data.recognize import given_images
 from lbptorch.nn.classifier import ImageClassifier
-from lbptorch.nn.storage import PathLike
+from lbptorch.nn.files import PathLike
 
 _ROWS_AT_ONCE = 512
 
@@ -24,28 +21,11 @@ class Prediction(NamedTuple):
     probability: float | None  # if the head is calibrated
 
 
-def given_images(paths: PathLike | Sequence[PathLike]) -> Collection:
-    """Image files, the images in folders, and those in CSV lists, in the order given."""
-    paths = [paths] if isinstance(paths, (str, os.PathLike)) else paths
-    files: list[str] = []
-    for path in map(Path, paths):
-        if path.is_dir():
-            files += [str(path / name) for name in find_images(path)]
-        elif path.suffix.lower() in (".csv", ".tsv"):
-            listed = read_list(path)
-            files += map(listed.file, listed.items)
-        else:
-            files.append(str(path))
-    if not files:
-        raise FileNotFoundError(f"there are no image files in {', '.join(map(str, paths))}")
-    return Collection(Path(), [Item(file) for file in files], [])
-
-
 def predict_files(
-    model: ImageClassifier, paths: Sequence[PathLike], device: torch.device | str | None = None, progress: bool = False
+    model: ImageClassifier, paths: PathLike | Sequence[PathLike], device: Device = None, progress: bool = False
 ) -> Iterator[Prediction | ImageError]:
-    """For each image in order, its class or why it has none."""
-    images, target = given_images(paths), default_device() if device is None else device
+    """For each image in these files, folders and CSV lists, in order: its class, or why it has none."""
+    images, target = given_images(paths), chosen_device(device)
     model.to(target)
     described = zip(images.items, describe_items(images, model.kept_features(), target, progress), strict=True)
     while batch := list(islice(described, _ROWS_AT_ONCE)):
@@ -54,7 +34,7 @@ def predict_files(
         answers = zip(numbers.tolist(), chances.tolist(), strict=True)
         for item, row in batch:
             if isinstance(row, ImageError):
-                yield ImageError(item.path, row.cause)
+                yield row
                 continue
             number, chance = next(answers)
             label = model.classes[number] if model.classes else str(number)

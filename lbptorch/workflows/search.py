@@ -9,17 +9,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lbptorch.data.describe import default_device, describe_collection
-from lbptorch.data.extract import INDEX_GLOB
-from lbptorch.data.store import FeatureStore
+from lbptorch.data.describe import Device, chosen_device, describe_items
+from lbptorch.data.images import ImageError, joined_errors
+from lbptorch.data.recognize import given_images
+from lbptorch.data.store import INDEX_GLOB, FeatureStore
+from lbptorch.functional.labels import sample_rows
 from lbptorch.kernels.metrics import METRICS
 from lbptorch.nn.descriptor import Join
-from lbptorch.nn.storage import PathLike, to_settings
-from lbptorch.nn.transforms import sample_rows
+from lbptorch.nn.files import PathLike
+from lbptorch.nn.storage import to_settings
 from lbptorch.patterns.options import check_choice, check_count
 from lbptorch.retrieval.compact import ROWS_FOR_EMBEDDING, ClassAwareIndex, CompactIndex
 from lbptorch.retrieval.metrics import RetrievalMetrics
-from lbptorch.workflows.predict import given_images
 
 RANKINGS = ("auto", "compact", "class-aware", *METRICS)
 
@@ -40,7 +41,7 @@ def search_store(
     k: int = 10,
     *,
     ranking: str = "auto",
-    device: torch.device | str | None = None,
+    device: Device = None,
 ) -> dict[str, list[Hit]]:
     """For each query file, its k best rows, or all rows of a smaller store. Hits' paths are as the store has them.
 
@@ -49,36 +50,51 @@ def search_store(
     labels, at least 5 a class on average and at most 20,000 in all, and compact otherwise. For a single
     descriptor it is ``"intersection"``. An index is built on first use and kept in the store's folder.
     """
+    found, errors = search_readable(store, queries, k, ranking=ranking, device=device)
+    if errors:
+        raise joined_errors(errors)
+    return found
+
+
+def search_readable(
+    store: PathLike | FeatureStore, queries: PathLike | Sequence[PathLike], k: int, *, ranking: str, device: Device
+) -> tuple[dict[str, list[Hit]], list[ImageError]]:
+    """As :func:`search_store` for the queries that can be used, if there are any, and the errors of the others."""
     check_count("k", k)
-    store, target = _opened(store), default_device() if device is None else device
-    ranking, images, k = chosen_ranking(store, ranking, use_labels=True), given_images(queries), min(k, len(store))
-    x = describe_collection(images, store.descriptor, target).to(target)
+    store, target = _opened(store), chosen_device(device)
+    ranking, images, k = _chosen_ranking(store, ranking, use_labels=True), given_images(queries), min(k, len(store))
+    asked, errors = {}, []
+    for query, described in zip(images.items, describe_items(images, store.descriptor, target), strict=True):
+        if isinstance(described, ImageError):
+            errors.append(described)
+        else:
+            asked[query.path] = described
+    if not asked:
+        raise joined_errors(errors)
+    x, items = torch.stack(list(asked.values())).to(target), store.collection.items
     hits = store.nearest(x, k, metric=ranking) if ranking in METRICS else _index(store, ranking, target).search(x, k)
-    items = store.collection.items
-    return {
-        query.path: [Hit(items[row].path, items[row].label, away) for away, row in zip(distances, rows, strict=True)]
-        for query, distances, rows in zip(images.items, hits.distances.tolist(), hits.indices.tolist(), strict=True)
+    found = {
+        path: [Hit(items[row].path, items[row].label, away) for away, row in zip(distances, rows, strict=True)]
+        for path, distances, rows in zip(asked, hits.distances.tolist(), hits.indices.tolist(), strict=True)
     }
+    return found, errors
 
 
 def evaluate_store(
-    store: PathLike | FeatureStore,
-    k: int = 10,
-    *,
-    ranking: str = "auto",
-    depth: int = 1000,
-    device: torch.device | str | None = None,
+    store: PathLike | FeatureStore, k: int = 10, *, ranking: str = "auto", depth: int = 1000, device: Device = None
 ) -> dict[str, Tensor]:
     """The :class:`RetrievalMetrics` of a labelled store, with each row as a query and itself left out.
 
     Labels only score: the ranking never sees them. ARR, mAP and the curves look at the first ``depth`` hits.
     """
-    store, target = _opened(store), default_device() if device is None else device
+    store, target = _opened(store), chosen_device(device)
     store.check_whole()
     if len(store.collection.classes) < 2:
         raise ValueError(f"scoring needs at least two classes, and {store.path} has {list(store.collection.classes)}")
-    ranking, labels = chosen_ranking(store, ranking, use_labels=False), store.collection.labels.to(target)
-    depth = min(max(depth, k), max(len(store) - 1, 1))
+    ranking, labels = _chosen_ranking(store, ranking, use_labels=False), store.collection.labels.to(target)
+    if k >= len(store):
+        raise ValueError(f"k={k} is beyond the gallery: each query has {len(store) - 1} other images in {store.path}")
+    depth = min(max(depth, k), len(store) - 1)
     metrics = RetrievalMetrics(len(store.collection.classes), k, depth, sync_on_compute=False).to(target)
     index = None if ranking in METRICS else _index(store, ranking, target)
     relevant = labels.bincount()[labels] - 1
@@ -93,7 +109,7 @@ def evaluate_store(
     return metrics.compute()
 
 
-def chosen_ranking(store: FeatureStore, ranking: str, use_labels: bool) -> str:
+def _chosen_ranking(store: FeatureStore, ranking: str, use_labels: bool) -> str:
     check_choice("ranking", ranking, RANKINGS)
     most = _MOST_CLASS_AWARE_ROWS.get(ranking, 0)
     if ranking == "class-aware" and not use_labels:
@@ -114,7 +130,7 @@ def _opened(store: PathLike | FeatureStore) -> FeatureStore:
     return store if isinstance(store, FeatureStore) else FeatureStore(store)
 
 
-def _index(store: FeatureStore, ranking: str, device: torch.device | str) -> CompactIndex:
+def _index(store: FeatureStore, ranking: str, device: torch.device) -> CompactIndex:
     index = ClassAwareIndex() if ranking == "class-aware" else CompactIndex()
     # Shards are named after their content, so an index is never used for other rows than its own.
     identity = to_settings(index), store.manifest["classes"], [shard["file"] for shard in store.manifest["shards"]]

@@ -1,17 +1,19 @@
 """Learns and scores a classifier from files or from a feature store."""
 
+import os
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lbptorch.data.collection import Collection
-from lbptorch.data.describe import default_device, describe_collection
+from lbptorch.data.describe import Device, chosen_device, describe_collection
 from lbptorch.data.recognize import open_dataset
 from lbptorch.data.store import FeatureStore, is_store
 from lbptorch.nn.classifier import ImageClassifier
+from lbptorch.nn.files import PathLike
 from lbptorch.nn.recipe import color_texture
-from lbptorch.nn.storage import PathLike, to_settings
+from lbptorch.nn.storage import to_settings
 from lbptorch.workflows.methods import method_named
 
 
@@ -27,12 +29,12 @@ class Training(NamedTuple):
 
 
 def train(
-    data: PathLike | Collection,
+    data: PathLike | Collection | FeatureStore,
     method: str | ImageClassifier = "default",
     *,
     test_fraction: float = 0.5,
     seed: int = 0,
-    device: torch.device | str | None = None,
+    device: Device = None,
     progress: bool = False,
 ) -> Training:
     """Fit on the training images of a dataset or a feature store, and score on its test images.
@@ -45,19 +47,19 @@ def train(
         device: by default CUDA if there is one.
     """
     model = method_named(method) if isinstance(method, str) else method
-    target = default_device() if device is None else device
-    store = None
-    if not isinstance(data, Collection) and is_store(data):
-        store = FeatureStore(data)
+    if not isinstance(model, ImageClassifier):
+        raise TypeError(f"method must be a name or an ImageClassifier(features, head), got {type(model).__name__}")
+    target = chosen_device(device)
+    found, store = _opened(data)
+    if store is not None:
         store.check_whole()
         if to_settings(model.features) not in map(to_settings, (store.descriptor, color_texture())):
-            raise ValueError(f"{data} holds other features than this method's; extract with the same method")
-        model.features, data = store.descriptor, store.collection
-    found = data if isinstance(data, Collection) else open_dataset(data)
+            raise ValueError(f"{store.path} holds other features than this method's; extract with the same method")
+        model.features = store.descriptor
     if len(found.classes) < 2:
         raise ValueError(
             f"training needs at least two classes, and {found.root} has {len(found.classes)}: put each class in a "
-            "folder of its own, list labels in a CSV file, or name the layout"
+            "folder of its own, list them in a CSV file with a column 'label', or name the layout"
         )
     truth = found.labels
     found = found.with_split(test_fraction, seed).check_honest()
@@ -75,4 +77,12 @@ def train(
     if test_rows := found.rows("test"):
         predicted = model.head.predict(describe(test_rows, model.kept_features())).cpu()
         confusion.index_put_((truth[test_rows], predicted), torch.tensor(1), accumulate=True)
-    return Training(model, found, confusion)
+    return Training(model.eval(), found, confusion)
+
+
+def _opened(data: PathLike | Collection | FeatureStore) -> tuple[Collection, FeatureStore | None]:
+    if isinstance(data, (str, os.PathLike)):
+        data = FeatureStore(data) if is_store(data) else open_dataset(data)
+    if not isinstance(data, (Collection, FeatureStore)):
+        raise TypeError(f"train takes a path, a Collection or a FeatureStore, got {type(data).__name__}")
+    return (data.collection, data) if isinstance(data, FeatureStore) else (data, None)

@@ -1,6 +1,7 @@
 """Files in ``version_1`` were written by the first release. They must keep opening, so never write them again."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 import lbptorch as lbp
-from lbptorch.nn.storage import pack
+from lbptorch.nn.files import pack
 
 VERSION_1 = Path(__file__).with_name("version_1")
 EXPECTED = json.loads((VERSION_1 / "expected.json").read_text())
@@ -44,3 +45,16 @@ def test_other_files_are_refused_and_run_no_code(tmp_path):
             lbp.load(tmp_path / name)
     with pytest.raises(TypeError, match="not Linear"):
         lbp.save(lbp.ImageClassifier(head=torch.nn.Linear(2, 2)), tmp_path / "model")
+
+
+def test_a_setting_from_a_later_release_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "model").write_bytes(pack({}, {"format": "model", "version": 1, "module": {"type": "KNN", "new": 1}}))
+    with pytest.raises(ValueError, match="no setting 'new'; upgrade"):
+        lbp.load(tmp_path / "model")
+
+
+def test_saving_replaces_only_regular_files(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="not a regular file"):
+        lbp.save(lbp.KNN(), tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()

@@ -1,12 +1,11 @@
-import io
 import shutil
 
 import pytest
 import torch
 from samples import random_images, write_image
 
-from lbptorch import BarkTexDataModule, CorelDataModule, OutexDataModule, WangDataModule, open_dataset
-from lbptorch.data.tables import write_csv
+from lbptorch import BarkTexDataModule, CorelDataModule, OutexDataModule, WangDataModule, open_dataset, photo_crops
+from lbptorch.data.tables import csv_text
 
 CLEAN = "path,label,split,group\na.png,oak,train,1\nb c.png,élm,test,2\n"
 SAVED_AS = {
@@ -151,5 +150,19 @@ def test_missing_data_says_where_to_get_it(tmp_path, kind):
 
 
 def test_text_stays_text_in_a_spreadsheet():
-    write_csv(text := io.StringIO(), ["a", "b"], [["=1+1", -2], ["@x, y", "ok"]])
-    assert text.getvalue() == "a,b\n'=1+1,-2\n\"'@x, y\",ok\n"
+    assert csv_text(["a", "b"], [["=1+1", -2], ["@x, y", "ok"]]) == "a,b\n'=1+1,-2\n\"'@x, y\",ok\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [("BarkTextures", "folders"), ("corelli", "folders"), ("Wangaratta", "folders"), ("CorelDB", "prefixed")],
+)
+def test_only_a_whole_first_word_names_a_benchmark(tmp_path, name, layout):
+    assert open_dataset(touch(tmp_path / name, ["IMG_1.jpg", "DSC_2.jpg"])).layout == layout
+
+
+def test_a_misspelt_side_is_refused(textures):
+    with pytest.raises(ValueError, match="unknown split 'Test'"):
+        open_dataset(textures).with_split().part("Test")
+    with pytest.raises(ValueError, match="unknown side 'Right'"):
+        photo_crops("Right")

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,46 @@ def test_mistakes_get_one_line(run, textures, tmp_path):
     assert "not a feature store" in run("search", textures, "--evaluate", status=2)
     assert "not an lbptorch model" in run("predict", textures / "brick/0.png", textures, status=2)
     assert "outex.oulu.fi" in run("reproduce", tmp_path, status=2)
+    image = textures / "brick/0.png"
+    assert "is one image" in run("train", image, status=2)
+    assert "is a folder" in run("train", textures, "--out", tmp_path, status=2)
+    assert "takes a folder" in run("train", textures, "--plots", image, status=2)
+    assert "is a file" in run("extract", textures, "--out", image, status=2)
+    assert "no device cuda:99" in run("train", textures, "--device", "cuda:99", status=2)
+    assert "either query images or" in run("search", tmp_path, status=2)
+
+
+def test_mistakes_in_python_name_their_cause(textures, tmp_path):
+    for mistake, message in [
+        (lambda: lbp.save(tmp_path / "model", lbp.KNN()), "takes a module"),
+        (lambda: lbp.train(textures, lbp.KNN()), "name or an ImageClassifier"),
+        (lambda: lbp.train([textures]), "takes a path"),
+        (lambda: lbp.ImageClassifier(head=lbp.KNN), r"write KNN\(\)"),
+        (lambda: lbp.extract(textures, tmp_path, "porebski"), "must be a descriptor"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            mistake()
+
+
+def test_search_goes_on_past_a_bad_query(run, textures, tmp_path):
+    photos, store, bad = shutil.copytree(textures, tmp_path / "photos"), tmp_path / "store", tmp_path / "bad.jpg"
+    run("extract", photos, "--out", store, "--method", "porebski")
+    bad.touch()
+    result = run("search", store, "-k", 1, bad, photos / "grass/2.png", "--json", status=1)
+    assert [one["hits"][0]["path"] for one in result["results"]] == ["grass/2.png"]
+    assert result["failures"] == [{"path": str(bad), "cause": "the file is empty"}]
+    assert "is empty" in run("search", store, bad, status=2)
+    with pytest.raises(ValueError, match="is empty"):
+        lbp.search_store(store, [bad, photos])
+    assert "choose another name" in run("train", photos, "--out", next(store.glob("shard-*")), status=2)
+    photos.rename(tmp_path / "moved")
+    assert "extract again" in run("search", store, textures, "--plots", tmp_path, status=2)
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert re.fullmatch(r"lbptorch \d+\.\d+\S*\n", capsys.readouterr().out)
 
 
 def test_reproduce_barktex(run, tmp_path):

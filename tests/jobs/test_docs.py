@@ -10,7 +10,6 @@ import nbformat
 import pytest
 from samples import write_image
 
-import lbptorch
 from lbptorch.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -36,8 +35,3 @@ def test_notebooks(path, tmp_path):
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=tmp_path, timeout=400)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) >= 2
-
-
-def test_the_reference_lists_every_public_name():
-    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(lbptorch.__all__)

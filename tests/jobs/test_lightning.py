@@ -11,9 +11,11 @@ from lightning.pytorch.plugins import MixedPrecision
 from samples import random_images, write_image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.transforms import v2
 
 import lbptorch as lbp
 from lbptorch.cli import main
+from lbptorch.nn.base import Head
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
@@ -100,6 +102,55 @@ def test_training_by_gradient_reaches_the_layers_before_lbp(tmp_path, loss):
     trainer(tmp_path).fit(task, loader)
     assert trainer(tmp_path).test(task, loader)[0]["test_accuracy"] == 1
     assert (features[0].weight - before).abs().max() > 0.05
+
+
+def test_a_network_on_a_folder_gets_shuffled_batches_and_is_told_about_transforms(textures, tmp_path):
+    class Watch(Callback):
+        def on_train_batch_start(self, trainer, task, batch, index):
+            seen.extend(batch[1].tolist())
+
+    features = nn.Sequential(nn.Conv2d(3, 1, 1), lbp.LBPHistogram(None, temperature=0.05))
+    task, seen = lbp.Classifier(features, nn.Linear(256, 3)), []
+    with pytest.raises(RuntimeError, match=r"came as torch\.uint8.*train_transforms"):
+        trainer(tmp_path).fit(task, lbp.FolderDataModule(textures))
+    floats = v2.Compose([v2.ToDtype(torch.float32, scale=True)])
+    data = lbp.FolderDataModule(textures, train_transforms=floats)
+    trainer(tmp_path, max_epochs=1, callbacks=Watch()).fit(task, data)
+    assert seen != sorted(seen) == [0] * 4 + [1] * 4 + [2] * 4
+
+
+class NearestMean(Head):
+    def __init__(self, metric: str = "intersection"):
+        super().__init__("means")
+        self.metric = metric
+
+    def _fit(self, x, y, groups):
+        self.means = torch.stack([x[y == label].mean(0) for label in range(int(y.max()) + 1)])
+
+    def forward(self, x):
+        return -lbp.pairwise_distance(self._like_fitted(x), self.means, metric=self.metric)
+
+
+class Constant(Head):
+    """It has no settings, and so no constructor."""
+
+    def _fit(self, x, y, groups):
+        pass
+
+    def forward(self, x):
+        return x.new_ones(len(x), 1)
+
+
+@pytest.mark.parametrize("kind", [NearestMean, Constant])
+def test_a_new_head_needs_only_its_class_and_a_public_name(kind, textures, tmp_path, monkeypatch):
+    monkeypatch.setattr(lbp, kind.__name__, kind, raising=False)
+    monkeypatch.setattr(kind, "__module__", "lbptorch")
+    monkeypatch.chdir(tmp_path)
+    options = [f"--config={CONFIGS}/folder.yaml", f"--data.root={textures}", "--model.features=lbptorch.LBPHistogram"]
+    assert main(["lightning", "fit", *options, f"--model.head=lbptorch.{kind.__name__}"]) == 0
+    lbp.save(lbp.Classifier.load_from_checkpoint(next(tmp_path.rglob("*.ckpt"))).model, "model")
+    assert type(lbp.load("model").head) is kind
+    assert main(["predict", "model", str(textures)]) == 0
 
 
 def test_retriever_equals_the_plain_evaluation(textures, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lbptorch.data.benchmarks import SOURCES
 from lbptorch.data.recognize import open_dataset
-from lbptorch.nn.storage import PathLike
+from lbptorch.nn.files import PathLike
 from lbptorch.workflows.papers.palai import reproduce_fusion
 from lbptorch.workflows.papers.porebski import reproduce_selection
 from lbptorch.workflows.papers.report import Report
