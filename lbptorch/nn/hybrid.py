@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lbptorch.functional.color import soft_planes
 from lbptorch.nn.descriptor import Descriptor
@@ -27,4 +28,10 @@ class WithTexture(nn.Module):
             raise TypeError("WithTexture takes a batch as one tensor; resize or crop the images to one size")
         learnt = self.backbone(images if images.is_floating_point() else soft_planes(images, None)).flatten(1)
         roots = (self.texture(images).flatten(1) + 1e-6).sqrt()  # the root is infinitely steep at 0
-        return torch.cat([learnt, self.norm(roots)], dim=1)
+        return torch.cat([learnt, self._normalized(roots)], dim=1)
+
+    def _normalized(self, roots: Tensor) -> Tensor:
+        norm = self.norm
+        if self.training and len(roots) == 1:  # an epoch may end on one image, which has no statistics of its own
+            return F.batch_norm(roots, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
+        return norm(roots)

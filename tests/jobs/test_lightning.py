@@ -119,6 +119,12 @@ def test_a_network_on_a_folder_gets_shuffled_batches_and_is_told_about_transform
     assert seen != sorted(seen) == [0] * 4 + [1] * 4 + [2] * 4
 
 
+def test_an_epoch_with_texture_may_end_on_one_image(textures, tmp_path):
+    features = lbp.WithTexture(nn.AdaptiveAvgPool2d(1), lbp.LBPHistogram(mapping="riu2"))
+    trainer(tmp_path, max_epochs=1).fit(lbp.Classifier(features, nn.Linear(93, 3)), lbp.FolderDataModule(textures, 11))
+    assert features.norm.num_batches_tracked == 1
+
+
 class NearestMean(Head):
     def __init__(self, metric: str = "intersection"):
         super().__init__("means")
