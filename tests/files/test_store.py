@@ -240,7 +240,7 @@ def test_a_list_whose_files_are_mostly_missing_keeps_its_rows(photos, tmp_path):
 
 
 def test_describing_applies_the_collections_transform(textures):
-    found = replace(lbp.open_dataset(textures), transform=lambda image: image.mT)
+    found = replace(lbp.open_dataset(textures), transform=lambda image: image[:, :9])
     assert torch.equal(lbp.describe_collection(found, FEATURES), FEATURES([image for image, _ in found]))
 
 
