@@ -87,3 +87,16 @@ def test_gradients_are_finite_at_copies_and_empty_bins(metric):
     x = torch.tensor([[0.5, 0.5, 0.0], [0.0, 0.0, 0.0]], requires_grad=True)
     pairwise_distance(x, x, metric=metric).sum().backward()
     assert x.grad.isfinite().all()
+
+
+def test_negative_zero_is_zero(backend, device):
+    x = torch.tensor([[-0.0, 0.5, 0.5], [0.0, 0.5, 0.5], [0.5, -0.0, 0.5]], device=device)
+    assert pairwise_distance(x, x, backend=backend)[0].tolist() == [0, 0, 0.5]
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_one_tiny_row_among_many(side):
+    rows = [torch.rand(130, 20), torch.rand(130, 20)]
+    rows[side][101], rows[1 - side][77] = 1e-25, 0
+    assert pairwise_distance(*rows[:: 1 - 2 * side], metric="canberra")[101, 77] == 20
+    assert pairwise_distance(*rows[:: 2 * side - 1], metric="canberra")[77, 101] == 20

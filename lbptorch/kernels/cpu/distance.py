@@ -13,12 +13,10 @@ from torch import Tensor
 
 from lbptorch.kernels.cpu.gather import copy_row
 from lbptorch.kernels.cpu.runtime import Array, helper, kernel
+from lbptorch.kernels.cpu.terms import TERMS, term_part
 from lbptorch.kernels.cpu.threads import run_in_slices
 
-_TERMS = ("minimum", "absolute", "squared", "chi2", "canberra", "extended_canberra")
-_MINIMUM, _ABSOLUTE, _SQUARED, _CHI2, _CANBERRA, _EXTENDED = range(len(_TERMS))
-
-_BINS_AT_ONCE = 768  # four rows of this length stay in the first-level cache,
+_BINS_AT_ONCE = 1152  # four rows of this length stay in the first-level cache,
 _ROWS_AT_ONCE = 48  # and this many in the second
 _TERMS_WORTH_A_THREAD = 2**22
 
@@ -32,19 +30,19 @@ Row = tuple[Array, float]  # the bins, and what is added to a denominator
 
 def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor:
     """(N, D) and (M, D) to (N, M)."""
-    index, rows = _TERMS.index(term), (x.numpy(), y.numpy())
-    if index >= _CHI2 and x.dtype == torch.float32 and not all(map(_is_safe, rows)):
-        return pair_sums(x.double(), y.double(), None if weights is None else weights.double(), term).float()
+    rows = x.numpy(), y.numpy()
     dtype = rows[0].dtype
     factors = None if weights is None else weights.numpy()
-    if factors is None and index < _SQUARED:
+    if factors is None and term == "absolute":
         factors = np.ones(x.shape[1], dtype)  # moves the additions to the multiply-add units, which are idle
-    offsets = [(r.mean(1) if index == _EXTENDED else np.zeros(len(r), dtype)) + _NUDGE[x.dtype] for r in rows]
+    offsets = [(r.mean(1) if term == "extended_canberra" else np.zeros(len(r), dtype)) + _NUDGE[x.dtype] for r in rows]
 
-    sums, sum_panels = np.zeros((len(x), len(y)), dtype), _kernel(index)
+    sums, sum_panels, safe = np.zeros((len(x), len(y)), dtype), _kernel(term), []
     panels = -(-len(x) // _ROWS_AT_ONCE) * -(-len(y) // _ROWS_AT_ONCE)
     grain = _TERMS_WORTH_A_THREAD // (min(len(x), _ROWS_AT_ONCE) * _ROWS_AT_ONCE * x.shape[1])
-    run_in_slices(lambda start, stop: sum_panels(*rows, *offsets, factors, start, stop, sums), panels, grain)
+    run_in_slices(lambda *items: safe.append(sum_panels(*rows, *offsets, factors, *items, sums)), panels, grain)
+    if not all(safe):
+        return pair_sums(x.double(), y.double(), None if weights is None else weights.double(), term).float()
     return torch.from_numpy(sums)
 
 
@@ -59,7 +57,7 @@ def listed_squares(x: Tensor, y: Tensor, listed: Tensor) -> Tensor:
 
 @kernel
 def _sum_listed(x: Array, y: Array, listed: Array, out: Array, start: int, stop: int) -> None:
-    offsets = np.zeros(4, x.dtype)
+    square, offsets = term_part("squared", 0), np.zeros(4, x.dtype)
     rows, sums = np.zeros((4, x.shape[1]), x.dtype), np.empty((1, 4), x.dtype)
     for i in range(start, stop):
         for j in range(0, listed.shape[1], 4):
@@ -68,31 +66,43 @@ def _sum_listed(x: Array, y: Array, listed: Array, out: Array, start: int, stop:
                 copy_row(y[listed[i, j + row]], 0, 1, rows[row], 0, x.shape[1])
             sums[:] = 0
             for first in range(0, x.shape[1], _BINS_AT_ONCE):
-                _add_block(_SQUARED, x[i : i + 1], rows, offsets, offsets, None, 0, 0, first, sums)
+                _add_block(square, None, x[i : i + 1], rows, offsets, offsets, None, 0, 0, first, sums)
             for row in range(count):
                 out[i, j + row] = sums[0, row]
 
 
 @cache
-def _kernel(term: int) -> Any:
+def _kernel(term: str) -> Any:
+    divides = TERMS[term][1] is not None
+
     @kernel
     def sum_panels(
         x: Array, y: Array, x_offsets: Array, y_offsets: Array, weights: Array | None, start: int, stop: int, out: Array
-    ) -> None:
-        x_panels = -(-len(x) // _ROWS_AT_ONCE)
+    ) -> bool:
+        """Returns whether the values were in the safe range. Each row is checked once, while it is in the cache."""
+        above, below = term_part(term, 0), term_part(term, 1)
+        x_panels, checks, safe = -(-len(x) // _ROWS_AT_ONCE), divides and x.itemsize == 4, True
+        together = _ROWS_AT_ONCE if len(x) > 16 else 4  # few queries wait for memory, which is quickest in order
         for panel in range(start, stop):
             top, left = panel % x_panels * _ROWS_AT_ONCE, panel // x_panels * _ROWS_AT_ONCE
-            for first in range(0, x.shape[1], _BINS_AT_ONCE):
-                for j in range(left, min(left + _ROWS_AT_ONCE, len(y)), 4):
-                    for i in range(top, min(top + _ROWS_AT_ONCE, len(x)), 2):
-                        _add_block(term, x, y, x_offsets, y_offsets, weights, i, j, first, out)
+            for group in range(left, min(left + _ROWS_AT_ONCE, len(y)), together):
+                for first in range(0, x.shape[1], _BINS_AT_ONCE):
+                    for j in range(group, min(group + together, len(y)), 4):
+                        for i in range(top, min(top + _ROWS_AT_ONCE, len(x)), 2):
+                            _add_block(above, below, x, y, x_offsets, y_offsets, weights, i, j, first, out)
+                if checks and not top:
+                    safe &= _is_safe(y[group : group + together])
+            if checks and not left:
+                safe &= _is_safe(x[top : top + _ROWS_AT_ONCE])
+        return safe
 
     return sum_panels
 
 
 @helper(forceinline=True, fastmath={"reassoc", "contract", "nsz"})
 def _add_block(
-    term: int,
+    top: Any,
+    bottom: Any,
     x: Array,
     y: Array,
     x_offsets: Array,
@@ -108,21 +118,21 @@ def _add_block(
     p, q = _row(y, y_offsets, j, first), _row(y, y_offsets, j + 1, first)
     r, s = _row(y, y_offsets, j + 2, first), _row(y, y_offsets, j + 3, first)
     length = min(_BINS_AT_ONCE, x.shape[1] - first)
-    steps = uint64(length // 2 if term >= _CHI2 else length)
+    steps = uint64(length if bottom is None else length // 2)
     ap = aq = ar = as_ = bp = bq = br = bs = x.dtype.type(0)
     for k in range(steps):
         at = uint64(first), k, k + steps
-        ap, bp = ap + _term(term, a, p, weights, at), bp + _term(term, b, p, weights, at)
-        aq, bq = aq + _term(term, a, q, weights, at), bq + _term(term, b, q, weights, at)
-        ar, br = ar + _term(term, a, r, weights, at), br + _term(term, b, r, weights, at)
-        as_, bs = as_ + _term(term, a, s, weights, at), bs + _term(term, b, s, weights, at)
+        ap, bp = ap + _term(top, bottom, a, p, weights, at), bp + _term(top, bottom, b, p, weights, at)
+        aq, bq = aq + _term(top, bottom, a, q, weights, at), bq + _term(top, bottom, b, q, weights, at)
+        ar, br = ar + _term(top, bottom, a, r, weights, at), br + _term(top, bottom, b, r, weights, at)
+        as_, bs = as_ + _term(top, bottom, a, s, weights, at), bs + _term(top, bottom, b, s, weights, at)
     totals = (ap, aq, ar, as_), (bp, bq, br, bs)
     for row in range(min(2, len(x) - i)):
         for column in range(min(4, len(y) - j)):
             total = totals[row][column]
-            if term >= _CHI2 and length % 2:  # the bin without a twin
-                top, bottom = _fraction(term, (a, b)[row], (p, q, r, s)[column], weights, first, length - 1)
-                total += top / bottom
+            if bottom is not None and length % 2:  # the bin without a twin
+                one, other = (a, b)[row], (p, q, r, s)[column]
+                total += _above(top, one, other, weights, first, length - 1) / _below(bottom, one, other, length - 1)
             out[uint64(i + row), uint64(j + column)] += total
 
 
@@ -134,30 +144,24 @@ def _row(rows: Array, offsets: Array, index: int, first: int) -> Row:
 
 
 @helper(forceinline=True, fastmath={"contract"})
-def _term(term: int, x: Row, y: Row, weights: Array | None, at: tuple[int, int, int]) -> float:
+def _term(top: Any, bottom: Any, x: Row, y: Row, weights: Array | None, at: tuple[int, int, int]) -> float:
     """The term of one bin; for fractions, of that bin and its twin, since division is slow."""
     first, k, twin = at
-    top, bottom = _fraction(term, x, y, weights, first, k)
-    if term < _CHI2:
-        return top
-    twin_top, twin_bottom = _fraction(term, x, y, weights, first, twin)
-    return (top * twin_bottom + twin_top * bottom) / (bottom * twin_bottom)
+    above = _above(top, x, y, weights, first, k)
+    if bottom is None:
+        return above
+    below, twin_below = _below(bottom, x, y, k), _below(bottom, x, y, twin)
+    return (above * twin_below + _above(top, x, y, weights, first, twin) * below) / (below * twin_below)
 
 
 @helper(forceinline=True, fastmath={"contract"})
-def _fraction(term: int, x: Row, y: Row, weights: Array | None, first: int, k: int) -> tuple[float, float]:
-    a, b = x[0][k], y[0][k]
-    if term == _MINIMUM:
-        top = a if a < b else b
-    elif _SQUARED <= term <= _CHI2:
-        top = (a - b) * (a - b)
-    else:
-        top = abs(a - b)
-    if weights is not None:
-        top *= weights[first + k]
-    if term == _CANBERRA:
-        return top, abs(a) + x[1] + abs(b)
-    return top, a + x[1] + (b + y[1] if term == _EXTENDED else b)
+def _above(top: Any, x: Row, y: Row, weights: Array | None, first: int, k: int) -> float:
+    return top(x[0][k], y[0][k]) if weights is None else top(x[0][k], y[0][k]) * weights[first + k]
+
+
+@helper(forceinline=True)
+def _below(bottom: Any, x: Row, y: Row, k: int) -> float:
+    return bottom(x[0][k], y[0][k], x[1], y[1])
 
 
 @kernel

@@ -81,6 +81,19 @@ def multiply_add(typer: Any, x: Any, y: Any, z: Any) -> Any:
 
 
 @intrinsic
+def least_magnitude(typer: Any, x: Any, y: Any) -> Any:
+    """The lesser of two floats that are not negative, compared as integers, for which cores have more units."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, second = (builder.bitcast(value, ir.IntType(x.bitwidth)) for value in arguments)
+        return builder.bitcast(
+            builder.select(builder.icmp_signed("<", first, second), first, second), arguments[0].type
+        )
+
+    return x(x, x), generate
+
+
+@intrinsic
 def count_ones(typer: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
