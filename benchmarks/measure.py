@@ -87,7 +87,8 @@ def natural(count: int, height: int, width: int, seed: int = 0) -> Tensor:
     generator, crops = np.random.default_rng(seed), []
     for number in range(count):
         photo = _photos()[number % len(_photos())]
-        photo = np.tile(photo, (height // len(photo) + 1, width // photo.shape[1] + 1, 1))
+        if height >= len(photo) or width >= photo.shape[1]:
+            photo = np.tile(photo, (height // len(photo) + 1, width // photo.shape[1] + 1, 1))
         top, left = generator.integers(len(photo) - height + 1), generator.integers(photo.shape[1] - width + 1)
         crops.append(photo[top : top + height, left : left + width])
     return torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2).contiguous()

@@ -57,6 +57,7 @@ from .tasks.classifier import Classifier as Classifier
 from .tasks.retrieval import Retriever as Retriever
 from .tasks.writer import PredictionWriter as PredictionWriter
 from .workflows.demo import photo_crops as photo_crops
+from .workflows.predict import predict_files as predict_files
 from .workflows.search import evaluate_store as evaluate_store
 from .workflows.search import search_store as search_store
 from .workflows.train import train as train

@@ -19,10 +19,10 @@ _VALUES_WORTH_A_CALL = 2**20
 def map_to_maps(function: Callable[[Tensor, Tensor | None], Tensor], images: Images, mask: Images | None = None) -> Any:
     """A tensor gives a tensor, and a list gives a list. ``function`` gets the mask as (N, H, W) bool."""
     if isinstance(images, Tensor):
-        _check_dimensions(images, (3, 4))
-        batch = images if images.ndim == 4 else images[None]
-        result = function(batch, None if mask is None else _batch_mask(mask, batch))
-        return result if images.ndim == 4 else result[0]
+        if images.ndim == 4:
+            return function(images, None if mask is None else _batch_mask(mask, images))
+        _check_dimensions(images, "(N, C, H, W) or (C, H, W)")
+        return map_to_maps(function, images.unsqueeze(0), mask).squeeze(0)
     results: dict[int, Tensor] = {}
     for members, _ in _groups(images, mask, strips=False):
         results.update(zip(members, function(*_stacked(images, mask, members)).unbind(), strict=True))
@@ -93,14 +93,13 @@ def _check_list(images: Sequence[Tensor], mask: Images | None) -> None:
     if mask is not None and len(mask) != len(images):
         raise ValueError(f"{len(images)} images need as many masks, got {len(mask)}")
     for image in images:
-        _check_dimensions(image, (3,))
+        _check_dimensions(image, "(C, H, W) for each image in a list")
 
 
-def _check_dimensions(images: Tensor, allowed: tuple[int, ...]) -> None:
+def _check_dimensions(images: Tensor, expected: str) -> None:
     if not isinstance(images, Tensor):
         raise TypeError(f"an image must be a tensor, got {type(images).__name__}")
-    if images.ndim not in allowed:
-        expected = "(N, C, H, W) or (C, H, W)" if 4 in allowed else "(C, H, W) for each image in a list"
+    if images.ndim != 3:
         raise ValueError(f"expected the shape {expected}, got {tuple(images.shape)}")
 
 

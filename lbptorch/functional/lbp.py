@@ -12,12 +12,15 @@ from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.functional.batching import Images, map_to_maps, map_to_rows
 from lbptorch.functional.color import CHANNELS_LAST_HINT, soft_planes
 from lbptorch.kernels import ops, soft_ops
+from lbptorch.kernels.dispatch import is_unobserved
 from lbptorch.kernels.ops import StripLayout
 from lbptorch.patterns.options import check_positive
 from lbptorch.patterns.pairs import Pairs
 from lbptorch.patterns.pattern import Pattern, make_pattern
 
 MAX_PIXELS = 2**31 - 1  # counts are 32-bit
+KERNEL_DTYPES = (torch.uint8, torch.uint16, torch.float32, torch.float64)
+_SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
 
 # The lean never exceeds this many temperatures. That is enough to make a tie 1 in float32, and lets the
 # lean vanish with the temperature, so that soft tends to hard for differences of any size.
@@ -107,7 +110,7 @@ def lbp_histogram(
         pattern = make_pattern(batch.shape[1], pairs, shape, points, radius, mapping, border, grid, None, skip_zero)
         if temperature is None:
             return hard_histograms(batch, selected, layout, pattern, backend, normalize)
-        soft = soft_planes(batch if batch.is_floating_point() else comparable(batch), None)
+        soft = soft_planes(batch if batch.dtype in KERNEL_DTYPES else _widened(batch), None)
         hard = batch if straight_through else None
         return soft_histograms(soft, selected, pattern, backend, normalize, temperature, lean, hard)
 
@@ -141,10 +144,10 @@ def hard_histograms(
     pattern.check_countable()
     if layout is None:
         check_planes(planes, pattern)
-        return ops.histograms(comparable(planes), mask, normalize, backend, pattern).flatten(1, 2)
+        return ops.histograms(comparable(planes), mask, normalize, backend, pattern)
     for lowest_or_narrowest in layout[:, 1:].argmin(0):
         pattern.check_fits(*layout[lowest_or_narrowest, 1:])
-    return ops.strip_histograms(comparable(planes), mask, layout, normalize, pattern).flatten(1, 2)
+    return ops.strip_histograms(comparable(planes), mask, layout, normalize, pattern)
 
 
 def soft_histograms(
@@ -180,8 +183,16 @@ def check_planes(planes: Tensor, pattern: Pattern) -> None:
 def comparable(planes: Tensor) -> Tensor:
     """The same values, without a gradient, in one of the four dtypes that the kernels take."""
     planes = planes.detach() if planes.is_floating_point() else planes
-    if planes.dtype in (torch.uint8, torch.uint16, torch.float32, torch.float64):
+    if planes.dtype in KERNEL_DTYPES:
         return planes
+    if planes.dtype in _SIGNED and planes.is_cpu and is_unobserved(planes) and planes.numel():
+        low, high = torch.aminmax(planes)
+        if low.item() >= 0 and high.item() < 2**16:  # narrow planes are several times as fast
+            return planes.to(torch.uint8 if high.item() < 2**8 else torch.uint16)
+    return _widened(planes)
+
+
+def _widened(planes: Tensor) -> Tensor:
     if planes.is_complex():
         raise TypeError(f"planes must hold real numbers, got {planes.dtype}")
     return planes.float() if planes.itemsize <= 2 else planes.double()

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from lbptorch.functional.batching import Images, map_to_maps
-from lbptorch.functional.lbp import check_planes
+from lbptorch.functional.lbp import KERNEL_DTYPES, check_planes
+from lbptorch.kernels.dispatch import is_unobserved, kernels
 from lbptorch.kernels.reference.lbp import tap, windows
 from lbptorch.kernels.reference.soft import interpolated
 from lbptorch.kernels.values import check_finite
@@ -30,6 +31,10 @@ def lbp_variance(
         check_planes(batch, pattern)
         if not torch.compiler.is_compiling() and not batch.is_meta:
             check_finite(batch, "the image")
+        if is_unobserved(batch) and batch.is_cpu and batch.numel() and not batch.requires_grad:
+            return kernels("variance", "numba", batch.device).variances(
+                batch if batch.dtype in KERNEL_DTYPES else batch.float(), pattern
+            )
         around = windows(batch if batch.dtype == torch.float64 else batch.float(), pattern)
         # Welford's running form: it holds two maps, not one per point, and a flat area gives exactly 0.
         mean, squares = interpolated(around, pattern.samples[0]), torch.zeros_like(tap(around, (0, 0)))

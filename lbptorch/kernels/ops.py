@@ -79,11 +79,11 @@ def _empty_histograms(planes: Tensor, mask: Tensor | None, normalize: bool, back
 
 
 def _histograms(planes: Tensor, mask: Tensor | None, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
-    """(N, pairs, cells, bins) float32 shares, or int64 counts."""
+    """(N, pairs × cells, bins) float32 shares, or int64 counts."""
     module = kernels("lbp", backend, planes.device)
     check_finite(planes, "the image")
     if not planes.shape[0]:
-        return _empty_histograms(planes, mask, normalize, backend, pattern)
+        return _empty_histograms(planes, mask, normalize, backend, pattern).flatten(1, 2)
     return module.histograms(planes, mask, normalize, pattern)
 
 
@@ -111,10 +111,15 @@ def _values(planes: Tensor, mask: Tensor | None, bins: int, backend: str) -> Ten
 codes = _hard_op(
     "codes(Tensor planes", _codes, _empty_codes, lambda planes, _, pattern: reference.codes(planes, pattern)
 )
-histograms = _hard_op(
+_histograms_by_cell = define_pattern_op(
     "histograms(Tensor planes, Tensor? mask, bool normalize",
-    _histograms,
+    "Tensor",
+    lambda planes, *options: _histograms(planes, *options).view(histogram_shape(planes, options[-1])),
     _empty_histograms,
+)
+histograms = routed(
+    lambda *arguments: _histograms_by_cell(*arguments[:-1], *arguments[-1]).flatten(1, 2),
+    _histograms,
     lambda planes, mask, normalize, _, pattern: reference.histograms(planes, mask, normalize, pattern),
 )
 mapped = _hard_op(

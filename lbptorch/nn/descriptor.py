@@ -13,7 +13,7 @@ from lbptorch.functional.color import hard_planes, soft_planes
 from lbptorch.kernels.ops import StripLayout
 from lbptorch.nn.base import Configured
 
-_VALUES_AT_ONCE, _PARTS = 2**23, 3
+_VALUES_PER_THREAD = 2**21
 
 
 class Planes:
@@ -37,14 +37,12 @@ class Planes:
 class HistogramLayer(Configured):
     """Gives float32, unless the module has been cast, as by ``half()``."""
 
-    _cast: Tensor
-
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("_cast", torch.empty(0, dtype=torch.float32), persistent=False)
 
     def _in_own_dtype(self, histograms: Tensor) -> Tensor:
-        dtype = self._cast.dtype
+        dtype = self._buffers["_cast"].dtype  # type: ignore[union-attr]  # the attribute takes microseconds
         return histograms.to(dtype) if dtype != torch.float32 and histograms.is_floating_point() else histograms
 
 
@@ -101,15 +99,19 @@ class Descriptor(HistogramLayer):
         return narrowed
 
     def _describe_in_parts(self, batch: Tensor, mask: Tensor | None, layout: StripLayout | None = None) -> Tensor:
-        """On the CPU, a large batch is converted a part at a time, so that its planes never outweigh it."""
-        is_large = not torch.compiler.is_compiling() and batch.numel() > _VALUES_AT_ONCE and layout is None
-        if not (is_large and batch.is_cpu and getattr(self, "space", "several") not in ("rgb", None)):
+        """On the CPU, a large batch is converted a part at a time, so that its planes stay in the cache."""
+        is_large = not torch.compiler.is_compiling() and batch.numel() > _VALUES_PER_THREAD
+        if not (is_large and layout is None and batch.is_cpu and self._converts(batch)):
             return self.describe(Planes(batch, layout), mask, self.keep)
-        parts = batch.chunk(_PARTS)
-        masks = [None] * len(parts) if mask is None else mask.chunk(_PARTS)
+        count = -(-batch.numel() // (_VALUES_PER_THREAD * torch.get_num_threads()))
+        parts = batch.chunk(count)
+        masks = [None] * len(parts) if mask is None else mask.chunk(count)
         return torch.cat(
             [self.describe(Planes(part), chosen, self.keep) for part, chosen in zip(parts, masks, strict=True)]
         )
+
+    def _converts(self, batch: Tensor) -> bool:
+        return batch.dtype not in (torch.uint8, torch.uint16) or getattr(self, "space", "several") not in ("rgb", None)
 
     def _check_keep(self) -> None:
         if self.keep is not None and not (self.keep and 0 <= min(self.keep) <= max(self.keep) < len(self.all_names())):

@@ -49,6 +49,13 @@ def test_any_range_and_dtype(backend, device, dtype):
         assert torch.equal(codes.cpu().long(), oracle.codes(planes, PAIRS, **options))
 
 
+@pytest.mark.parametrize("top", [127, 255, 256, 65535, 65536])
+def test_signed_integers_that_fit_a_narrower_dtype(top):
+    planes = (random_images(1, 3, 7, 8, levels=3).long() + top - 2) * (torch.rand(1, 3, 7, 8) < 0.8)
+    for options in ({}, {"shape": "circle", "border": "zeros"}):
+        assert torch.equal(lbp_codes(planes, pairs=PAIRS, **options).long(), oracle.codes(planes, PAIRS, **options))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_masks_grids_and_strides(backend, device, seed):
     pick = random.Random(seed)

@@ -110,3 +110,17 @@ def test_gradients_are_finite_through_black_grey_and_white(space, dtype):
     images = images.to(dtype).requires_grad_()
     (LBPHistogram(space, temperature=0.01)(images) * torch.randn(256)).sum().backward()
     assert images.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float16, torch.float64, torch.int64], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"shape": "circle", "points": 12, "radius": 1.5, "border": "reflect"}], ids=str
+)
+def test_variance_is_the_same_with_a_gradient(dtype, options):
+    torch.set_num_threads(2)
+    planes = torch.randint(0, 200, (2, 2, 150, 700)).to(dtype)
+    planes[0, 0] = 7
+    found, expected = lbp_variance(planes, **options), lbp_variance(planes.double().requires_grad_(), **options)
+    assert found.dtype == (dtype if dtype == torch.float64 else torch.float32)
+    assert found[0, 0].eq(0).all()
+    torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=1e-3)

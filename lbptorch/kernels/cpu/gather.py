@@ -1,4 +1,4 @@
-"""Copies a tile of an image, and of its mask, into flat scratch memory."""
+"""Copies a tile of an image, and of its mask, into flat scratch memory, and results back."""
 
 import numpy as np
 from numba import int32, uint8, uint64
@@ -43,6 +43,16 @@ def load_tile(pixels: Array, strides: Strides, tiling: Tiling, image: int, index
                 column = tiling.columns[left + x]
                 scratch[target + x] = pixels[row + column * step] if column >= 0 else 0
     return ((height - 1) * tiling.pitch + width + BLOCK - 1) // BLOCK * BLOCK
+
+
+@helper
+def paste_tile(flat: Array, tiling: Tiling, index: int, code_map: Array) -> None:
+    """Copy a flat result for the centres of a tile to its place."""
+    top, left, height, width, _ = tiling.tiles[index]
+    for y in range(height):
+        row = code_map[top + y]
+        for x in range(uint64(width)):
+            row[uint64(left) + x] = flat[uint64(y * tiling.pitch) + x]
 
 
 @helper

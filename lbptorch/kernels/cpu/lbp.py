@@ -12,7 +12,15 @@ from torch import Tensor
 from lbptorch.kernels.cpu.bins import as_histograms, mapped, normalized, to_shares
 from lbptorch.kernels.cpu.counters import COUNTERS, collect_counts, count_byte_codes
 from lbptorch.kernels.cpu.encode import byte_bins, long_bins, place_neighbours
-from lbptorch.kernels.cpu.gather import centre_place, drop_zeros, load_mask, load_tile, mask_view, to_grey_levels
+from lbptorch.kernels.cpu.gather import (
+    centre_place,
+    drop_zeros,
+    load_mask,
+    load_tile,
+    mask_view,
+    paste_tile,
+    to_grey_levels,
+)
 from lbptorch.kernels.cpu.runtime import Array, View, flat_view, helper, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
 from lbptorch.kernels.cpu.tiles import Plan, Tiling, plan, tile
@@ -31,7 +39,7 @@ class _Job(NamedTuple):
     setup: Setup
     parts: int  # into which each image is cut for threads
     grain: int  # how many parts are worth a thread
-    shape: tuple[int, int, int]  # of the histograms of one image
+    shape: tuple[int, int]  # of the histograms of one image
 
 
 def codes(planes: Tensor, pattern: Pattern) -> Tensor:
@@ -49,14 +57,14 @@ def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, pattern: Pa
 
     def count_slice(start: int, stop: int) -> None:
         # Another thread may be counting the cell in which this slice begins, so that cell is added later.
-        spill = np.zeros(shape[::2], np.int32) if start % parts else _NO_SPILL
+        spill = np.zeros((pattern.pair_count, shape[1]), np.int32) if start % parts else _NO_SPILL
         cell = _count(images, selected, (height, width), setup, parts, start, stop, normalize, spill, totals)
         if cell >= 0:
             spills.append((start // parts, cell, spill))
 
     run_in_slices(count_slice, count * parts, grain)
     for image, cell, spill in spills:
-        totals[image, :, cell] += spill
+        totals[image, cell :: shape[0] // len(spill)] += spill
     return normalized(torch.from_numpy(totals)) if normalize and parts > 1 else as_histograms(totals, normalize)
 
 
@@ -77,7 +85,7 @@ def _job(pattern: Pattern, dtype: np.dtype[Any], height: int, width: int) -> _Jo
         (plan(pattern, scratch.itemsize), cells, scratch, sums),
         math.ceil(threads_worth),
         int(1 / threads_worth),
-        (pattern.pair_count, cells[0] * cells[1], pattern.bins),
+        (pattern.pair_count * cells[0] * cells[1], pattern.bins),
     )
 
 
@@ -92,10 +100,10 @@ def _write(images: View, size: Size, setup: Setup, parts: int, start: int, stop:
             pair, centre = _begin_pair(scratch, wide, tiling, order, length, places)
             if len(tiling.taps) > 8:
                 long_bins(scratch, tiling, centre, places, length, keep, byte, long)
-                _paste(long, tiling, index, out[image, pair])
+                paste_tile(long, tiling, index, out[image, pair])
             else:
                 byte_bins(scratch, tiling, centre, places, length, keep, byte)
-                _paste(byte, tiling, index, out[image, pair])
+                paste_tile(byte, tiling, index, out[image, pair])
 
 
 @kernel
@@ -132,7 +140,11 @@ def _count(
             counts = spill[pair] if cell == shared and image == first // tiles else rows[image, pair, cell * bins :]
             if len(tiling.taps) > 8:
                 long_bins(scratch, tiling, centre, places, length, keep, byte, long)
-                _add_to_cells(long, keep, tiling, index, counts)
+                if tiling.small_cells:
+                    _add_to_cells(long, keep, tiling, index, counts)
+                    continue
+                for i in range(uint64(length)):
+                    counts[long[i]] += keep[i] & 1
             elif tiling.small_cells:
                 byte_bins(scratch, tiling, centre, places, length, keep, byte)
                 _add_to_cells(byte, keep, tiling, index, counts)
@@ -140,7 +152,7 @@ def _count(
                 count_byte_codes(scratch, centre, places, tiling.adjacent, length, keep, queue, counters)
                 collect_counts(counters, kept, tiling, counts)
         if normalize and parts == 1 and index == tiles - 1:  # while the counts are in the cache
-            to_shares(out[image].reshape(-1, bins))
+            to_shares(out[image])
     return shared
 
 
@@ -148,7 +160,7 @@ def _count(
 def _count_strip(
     strip: View, mask: View, layout: Array, setup: Setup, start: int, stop: int, normalize: bool, out: Array
 ) -> None:
-    (_, plane, _, step), no_spill = strip[1], out[0, 0, :0]
+    (_, plane, _, step), no_spill = strip[1], out[0, :0]
     for image in range(start, stop):
         first, height, width = layout[image]
         pixels, selected = (strip[0][first * step :], (0, plane, width * step, step)), (mask[0][first:], (0, width, 1))
@@ -196,12 +208,3 @@ def _add_to_cells(bins: Array, keep: Array, tiling: Tiling, index: int, counts: 
             for step in range(uint64((width - start + 7) >> 3)):
                 x = uint64(start) + uint64(8) * step
                 counts[uint64(starts[x] - origin) + uint64(row[x])] += kept[x] & 1
-
-
-@helper
-def _paste(flat: Array, tiling: Tiling, index: int, code_map: Array) -> None:
-    top, left, height, width, _ = tiling.tiles[index]
-    for y in range(height):
-        row = code_map[top + y]
-        for x in range(uint64(width)):
-            row[uint64(left) + x] = flat[uint64(y * tiling.pitch) + x]

@@ -23,23 +23,29 @@ _NEGLIGIBLE = np.float32(1e-18)
 _0, _1 = np.float32(0), np.float32(1)
 
 
+@helper(forceinline=True, fastmath={"contract"})
+def differences(scratch: Array, tiling: Tiling, point: int, centre: int, plane: int, size: int, out: Array) -> None:
+    """One neighbour minus the centre."""
+    (at_a, at_b, at_c, at_d), (weight_b, weight_c, weight_d) = _taps(tiling, point, plane)
+    at_centre = uint64(centre)
+    if at_a == at_d:
+        for i in range(size):
+            out[i] = scratch[at_a + i] - scratch[at_centre + i]
+    else:
+        for i in range(size):
+            a = scratch[at_a + i]
+            rise = weight_b * (scratch[at_b + i] - a) + weight_c * (scratch[at_c + i] - a)
+            out[i] = a - scratch[at_centre + i] + (rise + weight_d * (scratch[at_d + i] - a))
+
+
 @helper(fastmath={"contract"})
 def soft_bits(
     scratch: Array, tiling: Tiling, centre: int, plane: int, lean: float, size: int, one: Array, zero: Array
 ) -> None:
     """The chance that each bit is 1, and that it is 0."""
-    at_centre = uint64(centre)
     for point in range(len(tiling.taps)):
-        (at_a, at_b, at_c, at_d), (weight_b, weight_c, weight_d) = _taps(tiling, point, plane)
         logits, complements = one[point], zero[point]
-        if at_a == at_d:
-            for i in range(size):
-                logits[i] = scratch[at_a + i] - scratch[at_centre + i]
-        else:
-            for i in range(size):
-                a = scratch[at_a + i]
-                rise = weight_b * (scratch[at_b + i] - a) + weight_c * (scratch[at_c + i] - a)
-                logits[i] = a - scratch[at_centre + i] + (rise + weight_d * (scratch[at_d + i] - a))
+        differences(scratch, tiling, point, centre, plane, size, logits)
         for i in range(size):
             logit = logits[i] + lean
             odds = _exp_of_minus(abs(logit))

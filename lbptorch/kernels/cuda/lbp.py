@@ -27,7 +27,7 @@ def codes(planes: Tensor, pattern: Pattern) -> Tensor:
 
 
 def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, pattern: Pattern) -> Tensor:
-    return finished(counts(planes, mask, pattern), normalize)
+    return finished(counts(planes, mask, pattern), normalize).flatten(1, 2)
 
 
 def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:

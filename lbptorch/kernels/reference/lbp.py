@@ -29,7 +29,7 @@ def codes(planes: Tensor, pattern: Pattern) -> Tensor:
 
 
 def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, pattern: Pattern) -> Tensor:
-    return finished(counts(planes, mask, pattern), normalize)
+    return finished(counts(planes, mask, pattern), normalize).flatten(1, 2)
 
 
 def mapped(counts: Tensor, normalize: bool, pattern: Pattern) -> Tensor:

@@ -1,0 +1,48 @@
+"""The variance of each pixel's neighbours, on the CPU."""
+
+import numpy as np
+import torch
+from numba import uint64
+from torch import Tensor
+
+from lbptorch.kernels.cpu.gather import centre_place, load_tile, paste_tile
+from lbptorch.kernels.cpu.runtime import Array, View, flat_view, kernel
+from lbptorch.kernels.cpu.soft_block import differences
+from lbptorch.kernels.cpu.threads import run_in_slices
+from lbptorch.kernels.cpu.tiles import Tiling, plan, tile
+from lbptorch.patterns.pattern import Pattern
+
+_BLOCK = 1024
+_PIXELS_WORTH_A_THREAD = 2**18
+
+
+def variances(planes: Tensor, pattern: Pattern) -> Tensor:
+    images, (count, channels, *size) = flat_view(planes), planes.shape
+    out = np.empty((count, channels, *pattern.map_size(*size)), np.promote_types(images[0].dtype, np.float32))
+    tiling = tile(plan(pattern, out.itemsize), *size, (1, 1))
+    grain = _PIXELS_WORTH_A_THREAD // (tiling.area * channels)
+    run_in_slices(lambda *items: _measure(images, tiling, *items, out), count * len(tiling.tiles), grain)
+    return torch.from_numpy(out)
+
+
+@kernel
+def _measure(images: View, tiling: Tiling, start: int, stop: int, out: Array) -> None:
+    scratch, squares = np.zeros(out.shape[1] * tiling.area, out.dtype), np.empty(tiling.area, out.dtype)
+    values, means, points = np.empty(_BLOCK, out.dtype), np.empty(_BLOCK, out.dtype), len(tiling.taps)
+    for item in range(start, stop):
+        image, index = divmod(item, len(tiling.tiles))
+        length = load_tile(*images, tiling, image, index, scratch)
+        for slot in range(out.shape[1]):
+            for at in range(0, length, _BLOCK):
+                size, sums = uint64(min(_BLOCK, length - at)), squares[at : at + _BLOCK]
+                sums[:], means[:] = 0, 0
+                for point in range(points):
+                    differences(
+                        scratch, tiling, point, centre_place(tiling, slot) + at, slot * tiling.area + at, size, values
+                    )
+                    share, weight = out.dtype.type(1 / (point + 1)), out.dtype.type(point / (point + 1) / points)
+                    for i in range(size):
+                        step = values[i] - means[i]
+                        means[i] += step * share
+                        sums[i] += step * weight * step
+            paste_tile(squares, tiling, index, out[image, slot])
