@@ -48,8 +48,11 @@ def test_triton_kernels_compile_without_spills(capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     output = subprocess.check_output([sys.executable, script, capability], env=environment, text=True)
     compiled = [json.loads(line) for line in output.splitlines()]
-    assert {one["kernel"] for one in compiled} == {"_lbp", "_count", "_look_up", "_forward", "_backward", "_pair_sums"}
+    kernels = {"_lbp", "_pad", "_count", "_look_up", "_forward", "_backward", "_pair_sums"}
+    assert {one["kernel"] for one in compiled} == kernels
     assert [one for one in compiled if one["spilled"]] == []
+    binaries = {one["case"]: one["binary"] for one in compiled}
+    assert binaries["nine of another size"] == binaries["nine torch.uint8"]
 
 
 @pytest.mark.gpu

@@ -16,13 +16,16 @@ def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor
     """(N, D) and (M, D) to (N, M)."""
     sums = x.new_empty(len(x), len(y))
     means = (x.mean(1), y.mean(1)) if term == "extended_canberra" else (None, None)
-    x_rows = min(triton.next_power_of_2(len(x)), 8 if "canberra" in term else 16)  # more would spill
+    most_rows = (8 if "canberra" in term else 16) // (4 if x.dtype == torch.float64 else 1)  # more would spill
+    x_rows = min(triton.next_power_of_2(len(x)), most_rows)
     y_rows = 512 if len(y) >= 2048 else 128  # four rows or one for each thread
     grid = (triton.cdiv(len(x), x_rows) * triton.cdiv(len(y), y_rows),)
+    # The least bottom of a ratio. Where the bottom is 0 so is the top, and 0/0 is 0.
+    floor = torch.finfo(x.dtype).tiny * (1 if term == "chi2" else torch.finfo(x.dtype).eps)
     with torch.cuda.device_of(x):
         _pair_sums[grid](
             _by_bin(x, x_rows), _by_bin(y, y_rows), *means, weights, sums, len(x), len(y),
-            WIDTH=x.shape[1], TERM=term, X_ROWS=x_rows, Y_ROWS=y_rows, BINS=_BINS,
+            WIDTH=x.shape[1], TERM=term, FLOOR=floor, X_ROWS=x_rows, Y_ROWS=y_rows, BINS=_BINS,
         )  # fmt: skip
     return sums
 
@@ -45,6 +48,7 @@ def _pair_sums(
     y_count: tl.tensor,
     WIDTH: tl.constexpr,
     TERM: tl.constexpr,
+    FLOOR: tl.constexpr,
     X_ROWS: tl.constexpr,
     Y_ROWS: tl.constexpr,
     BINS: tl.constexpr,
@@ -63,7 +67,9 @@ def _pair_sums(
     for step in range(STEPS):
         partial = tl.zeros(sums.shape, sums.dtype)  # short partial sums round less than one long one
         for k in tl.range(BINS, loop_unroll_factor=2):
-            term = _term(tl.load(x + k * X_ROWS), tl.load(y + k * Y_ROWS), offsets, TERM)
+            term = _term(
+                tl.load(x + k * X_ROWS), tl.load(y + k * Y_ROWS), offsets, tl.full([], FLOOR, sums.dtype), TERM
+            )
             if weights is not None:
                 term *= tl.load(weights + step * BINS + k, step * BINS + k < WIDTH, 0)
             partial += term
@@ -73,7 +79,7 @@ def _pair_sums(
 
 
 @triton.jit
-def _term(x: tl.tensor, y: tl.tensor, offsets: tl.tensor, TERM: tl.constexpr) -> tl.tensor:
+def _term(x: tl.tensor, y: tl.tensor, offsets: tl.tensor, floor: tl.tensor, TERM: tl.constexpr) -> tl.tensor:
     if TERM == "minimum":
         term = tl.minimum(x, y)
     elif TERM == "absolute":
@@ -81,15 +87,12 @@ def _term(x: tl.tensor, y: tl.tensor, offsets: tl.tensor, TERM: tl.constexpr) ->
     elif TERM == "squared":
         term = (x - y) * (x - y)
     elif TERM == "chi2":
-        term = _ratio(x - y, x + y) * (x - y)
+        # Half the instructions of a division. A GPU's root takes subnormals for 0, hence the higher floor.
+        root = (x - y) * tl.rsqrt(tl.maximum(x + y, floor))
+        term = root * root
     elif TERM == "canberra":
-        term = _ratio(tl.abs(x - y), tl.abs(x) + tl.abs(y))
+        term = tl.abs(x - y) / tl.maximum(tl.abs(x) + tl.abs(y), floor)
     else:
         tl.static_assert(TERM == "extended_canberra")
-        term = _ratio(tl.abs(x - y), x + y + offsets)
+        term = tl.abs(x - y) / tl.maximum(x + y + offsets, floor)
     return term
-
-
-@triton.jit
-def _ratio(top: tl.tensor, bottom: tl.tensor) -> tl.tensor:
-    return top / tl.where(bottom > 0, bottom, 1)

@@ -1,6 +1,6 @@
 """Hard codes and counts in Triton. A histogram's codes live only in registers."""
 
-from typing import Any
+from functools import lru_cache
 
 import torch
 import triton
@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lbptorch.kernels.constants import key_bins
-from lbptorch.kernels.cuda.blocks import Launch, block_count, block_pixels, corners, counted, locate
+from lbptorch.kernels.cuda.blocks import Block, Launch, block_strips, counted, locate, stacked, taps
 from lbptorch.kernels.reference.lbp import grey_levels, normalized
 from lbptorch.patterns.neighbourhood import WEIGHT_BITS
 from lbptorch.patterns.pattern import Pattern
@@ -17,106 +17,216 @@ __all__ = ["codes", "counts", "normalized"]
 
 _WEIGHT_BITS = tl.constexpr(WEIGHT_BITS)
 _MOST_LOCAL_BINS = 1024
+_MOST_PAIRS = 9
+_MOST_WORK = 288  # comparisons in a strip; more would spill, and take long to compile
 
 
 def codes(planes: Tensor, pattern: Pattern) -> Tensor:
     size = pattern.map_size(*planes.shape[2:])
     maps = planes.new_empty((len(planes), pattern.pair_count, *size), dtype=pattern.code_dtype)
-    _run(planes, None, pattern, maps, BINS=0, LOCAL_BINS=0)
+    _run(planes, None, pattern, maps, bins=0)
     return maps
 
 
 def counts(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
     rows, columns = pattern.cells(*planes.shape[2:])
     totals = planes.new_zeros((len(planes), pattern.pair_count, rows * columns, pattern.bins), dtype=torch.int32)
-    local_bins = max(triton.next_power_of_2(pattern.bins), 32) if pattern.bins <= _MOST_LOCAL_BINS else 0
-    _run(planes, mask, pattern, totals, BINS=pattern.bins, LOCAL_BINS=local_bins)
+    _run(planes, mask, pattern, totals, pattern.bins)
     return totals
 
 
-def _run(planes: Tensor, mask: Tensor | None, pattern: Pattern, out: Tensor, **constants: Any) -> None:
+def _run(planes: Tensor, mask: Tensor | None, pattern: Pattern, out: Tensor, bins: int) -> None:
     if planes.is_floating_point() and pattern.interpolates:
         planes = grey_levels(planes)
     table = None if pattern.mapping == "none" else key_bins(pattern, planes.device)
-    launch = Launch(planes, mask, pattern, block_pixels=128 if pattern.interpolates else 1024)
+    local_bins = max(1 << (bins - 1).bit_length(), 32) if 0 < bins <= _MOST_LOCAL_BINS else 0
+    launch = Launch(planes, mask, pattern, _block(pattern, planes.dtype, local_bins))
     # A fused multiply-add would round differently from the other back ends.
-    launch.run(_lbp, table, out, BY_RUN=pattern.keyed_by_run, **constants, enable_fp_fusion=False)
+    launch.run(_lbp, table, out, BY_RUN=pattern.keyed_by_run, BINS=bins, LOCAL_BINS=local_bins, enable_fp_fusion=False)
+
+
+@lru_cache(maxsize=256)
+def _block(pattern: Pattern, dtype: torch.dtype, local_bins: int) -> Block:
+    """All pairs at once if they share planes and fit the registers; then as many rows as fit."""
+
+    def strip_rows(pairs: int, neighbour_planes: int) -> int:
+        work = pattern.points * (pairs + 3 * neighbour_planes * pattern.interpolates)
+        return _MOST_WORK // work // (2 if dtype == torch.float64 else 1)
+
+    together = strip_rows(pattern.pair_count, len(set(pattern.neighbours)))
+    shares = len(set(pattern.neighbours)) < pattern.pair_count <= _MOST_PAIRS
+    all_pairs = shares and together > 0 and local_bins <= 256
+    rows = together if all_pairs else strip_rows(1, 1)
+    return Block(all_pairs, rows=next(count for count in (8, 4, 2, 1) if count <= max(rows, 1)), threads=128)
 
 
 @triton.jit
 def _lbp(
     planes: tl.tensor,
     mask: tl.tensor,
-    pairs: tl.tensor,
+    groups: tl.tensor,
     sizes: tl.tuple,
     table: tl.tensor,
     out: tl.tensor,
-    PAIRS: tl.constexpr,
+    GROUP: tl.constexpr,
     MARGIN: tl.constexpr,
+    STEP: tl.constexpr,
     SAMPLES: tl.constexpr,
     SKIP_ZERO: tl.constexpr,
     ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    THREADS: tl.constexpr,
     BY_RUN: tl.constexpr,
     BINS: tl.constexpr,
     LOCAL_BINS: tl.constexpr,
 ) -> None:
     """Write the codes if ``BINS`` is 0; else count them, in ``LOCAL_BINS`` counters first if there are any."""
-    image, histogram, _, centres, neighbours, rectangle = locate(pairs, sizes, PAIRS, MARGIN)
-    pitch = sizes[2]
-    local = tl.zeros([LOCAL_BINS if LOCAL_BINS else 1], tl.int32)
-    index, blocks = 0, block_count(rectangle, ROWS, COLUMNS)
-    while index < blocks:
-        y, x, inside = block_pixels(rectangle, index, ROWS, COLUMNS)
-        place = y * pitch + x
-        centre = tl.load(planes + centres + place)
-        if BY_RUN:
-            code = _run_key(centre, planes + neighbours + place, pitch, SAMPLES)
-        else:
-            code = _code(centre, planes + neighbours + place, pitch, SAMPLES)
-        if table is not None:
-            code = tl.load(table + code)
-        inside = counted(inside, centre, mask, sizes, image, y, x, SKIP_ZERO)
+    PAIRS: tl.constexpr = len(GROUP)
+    first, end, rectangle, frame, pairs = locate(groups, sizes, GROUP, MARGIN, STEP, ROWS)
+    _, map_height, map_width, pitch = frame
+    tallies = ()
+    for _pair in tl.static_range(PAIRS):
+        tallies += ((tl.zeros([LOCAL_BINS if LOCAL_BINS else 1], tl.int32), tl.zeros([THREADS], tl.int32)),)
+    while first < end:
+        y, x, inside = block_strips(first, end, rectangle, ROWS, THREADS)
+        at = planes + (y * pitch + x * STEP)
+        # All loads come before any write, past which they could not be merged.
+        found = ()
+        for pair in tl.static_range(PAIRS):
+            centres, neighbours = at + pairs[pair][2], at + pairs[pair][3]
+            strip = _strip_codes(centres, neighbours, pitch, STEP, SAMPLES, ROWS)
+            bins, votes = (), ()
+            for row in tl.static_range(ROWS):
+                key = _run_key(strip[row], len(SAMPLES)) if BY_RUN else strip[row]
+                bins += (key if table is None else tl.load(table + key),)
+                votes += (counted(inside[row], centres + row * pitch, mask, frame, y + row, x, SKIP_ZERO),)
+            found += ((bins, votes),)
+        updated = ()
+        for pair in tl.static_range(PAIRS):
+            histogram = pairs[pair][0]
+            bins, votes = found[pair]
+            if LOCAL_BINS:
+                updated += (_tally(tallies[pair], bins, votes),)
+            else:
+                for row in tl.static_range(ROWS):
+                    if BINS:
+                        tl.atomic_add(out + histogram * BINS + bins[row], 1, mask=votes[row], sem="relaxed")
+                    else:  # a pixel that two strips hold gets the same code from both
+                        top = out + (y * map_width + x) + histogram * map_height * map_width
+                        tl.store(top + row * map_width.to(tl.int64), bins[row])
         if LOCAL_BINS:
-            local += tl.histogram(code, LOCAL_BINS, mask=inside)
-        elif BINS:
-            tl.atomic_add(out + histogram * BINS + code, 1, mask=inside, sem="relaxed")
-        else:
-            tl.store(out + (histogram * sizes[3] + y) * sizes[4] + x, code, mask=inside)
-        index += 1
+            tallies = updated
+        first += THREADS
     if LOCAL_BINS:
-        bins = tl.arange(0, LOCAL_BINS)
-        tl.atomic_add(out + histogram * BINS + bins, local, mask=(bins < BINS) & (local > 0), sem="relaxed")
+        slot = tl.arange(0, LOCAL_BINS)
+        for pair in tl.static_range(PAIRS):
+            local = tallies[pair][0] - tl.where(slot == 0, tl.sum(tallies[pair][1]), 0)
+            tl.atomic_add(out + pairs[pair][0] * BINS + slot, local, mask=(slot < BINS) & (local > 0), sem="relaxed")
 
 
 @triton.jit
-def _code(centre: tl.tensor, at: tl.tensor, pitch: tl.tensor, SAMPLES: tl.constexpr) -> tl.tensor:
-    code = tl.zeros(centre.shape, tl.int32 if len(SAMPLES) < 32 else tl.int64)
+def _tally(tally: tl.tuple, bins: tl.tuple, votes: tl.tuple) -> tl.tuple:
+    """Add a strip to the counters. A mask would cost a branch per code, so bin 0 takes what is to be left out."""
+    local, left_out = tally
+    LOCAL_BINS: tl.constexpr = local.shape[0]
+    kept = ()
+    for row in tl.static_range(len(bins)):
+        kept += (tl.where(votes[row], bins[row].to(tl.int32) & LOCAL_BINS - 1, 0),)  # & spares a range check
+        left_out += (~votes[row]).to(tl.int32)
+    return local + tl.histogram(tl.ravel(stacked(kept, len(kept)), can_reorder=True), LOCAL_BINS), left_out
+
+
+@triton.jit
+def _strip_codes(
+    centres: tl.tensor,
+    neighbours: tl.tensor,
+    pitch: tl.tensor,
+    STEP: tl.constexpr,
+    SAMPLES: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> tl.tuple:
+    """The plain code of each row. Bytes are compared two at a time: a row of the upper half with one of the lower."""
+    CODE: tl.constexpr = tl.uint32 if len(SAMPLES) <= 32 else tl.uint64
+    BELOW: tl.constexpr = ROWS // 2 if centres.dtype.element_ty == tl.uint8 else 0
+    upper, lower = (), ()
+    for row in tl.static_range(ROWS - BELOW):
+        centre, around = _pixels(centres, neighbours, pitch, row, STEP, SAMPLES)
+        if BELOW:
+            other_centre, other_around = _pixels(centres, neighbours, pitch, row + BELOW, STEP, SAMPLES)
+            code, other = _two_codes(centre, around, other_centre, other_around, CODE)
+            lower += (other,)
+        else:
+            code = tl.full(centre.shape, 0, CODE)
+            for bit in tl.static_range(len(SAMPLES)):
+                code |= (around[bit] >= centre).to(CODE) << bit
+        upper += (code,)
+    return upper + lower
+
+
+@triton.jit
+def _two_codes(
+    centre: tl.tensor, around: tl.tuple, other_centre: tl.tensor, other_around: tl.tuple, CODE: tl.constexpr
+) -> tl.tuple:
+    """In 0x7FFF + centre - neighbour, bits 8 to 14 say "neighbour >= centre", and bit 15 the opposite.
+
+    That never borrows, so one subtraction serves both halves of a word, and a code's bit needs no shift into place.
+    """
+    POINTS: tl.constexpr = len(around)
+    centres = centre.to(tl.uint32) + (other_centre.to(tl.uint32) << 16) + 0x7FFF7FFF
+    code, other = tl.full(centre.shape, 0, CODE), tl.full(centre.shape, 0, CODE)
+    for byte in tl.static_range(0, POINTS, 8):
+        bits = tl.full(centre.shape, 0, tl.uint32)
+        for bit in tl.static_range(8 if byte + 8 < POINTS else POINTS - byte):
+            signs = centres - (around[byte + bit].to(tl.uint32) + (other_around[byte + bit].to(tl.uint32) << 16))
+            bits |= (signs ^ 0xFFFFFFFF if bit == 7 else signs) & 0x01000100 << bit
+        code |= (bits >> 8 & 255).to(CODE) << byte
+        other |= (bits >> 24).to(CODE) << byte
+    return code, other
+
+
+@triton.jit
+def _pixels(
+    centres: tl.tensor,
+    neighbours: tl.tensor,
+    pitch: tl.tensor,
+    ROW: tl.constexpr,
+    STEP: tl.constexpr,
+    SAMPLES: tl.constexpr,
+) -> tl.tuple:
+    """The centre of a strip's row, and its neighbours."""
+    pixels, around = taps(neighbours, pitch, ROW, STEP, SAMPLES), ()
     for bit in tl.static_range(len(SAMPLES)):
-        code |= _bit(centre, at, pitch, SAMPLES[bit]).to(code.dtype) << bit
-    return code
+        around += (pixels[bit][0] if len(pixels[bit]) == 1 else _interpolated(pixels[bit], SAMPLES[bit]),)
+    return tl.load(centres + ROW * pitch), around
 
 
 @triton.jit
-def _run_key(centre: tl.tensor, at: tl.tensor, pitch: tl.tensor, SAMPLES: tl.constexpr) -> tl.tensor:
-    POINTS: tl.constexpr = len(SAMPLES)
-    first = _bit(centre, at, pitch, SAMPLES[0]).to(tl.int32)
-    ones, previous, rises, start = first, first, first * 0, first * 0
-    for bit in tl.static_range(1, POINTS):
-        current = _bit(centre, at, pitch, SAMPLES[bit]).to(tl.int32)
-        rise = current & ~previous
-        ones, previous, rises, start = ones + current, current, rises + rise, start + rise * bit
-    return tl.where(rises + (first & ~previous) <= 1, ones * POINTS + start, (POINTS + 1) * POINTS)
-
-
-@triton.jit
-def _bit(centre: tl.tensor, at: tl.tensor, pitch: tl.tensor, SAMPLE: tl.constexpr) -> tl.tensor:
-    at_a, at_b, at_c, at_d = corners(at, pitch, SAMPLE)
-    a = tl.load(at_a)
-    if SAMPLE[0] != SAMPLE[2] or SAMPLE[1] != SAMPLE[3]:
-        WIDE: tl.constexpr = tl.int32 if a.dtype == tl.uint8 else tl.int64 if a.dtype == tl.uint16 else a.dtype
-        a, b, c, d = a.to(WIDE), tl.load(at_b).to(WIDE), tl.load(at_c).to(WIDE), tl.load(at_d).to(WIDE)
+def _interpolated(pixels: tl.tuple, SAMPLE: tl.constexpr) -> tl.tensor:
+    a, b, c, d = pixels
+    if a.dtype == tl.float64:
         brightest = tl.maximum(tl.maximum(a, b), tl.maximum(c, d))
-        rise = SAMPLE[7] * (brightest - a) + SAMPLE[4] * (b - a) + SAMPLE[5] * (c - a) + SAMPLE[6] * (d - a)
-        a += rise * 0.5**_WEIGHT_BITS if tl.float64 == WIDE else rise >> _WEIGHT_BITS
-    return a >= centre.to(a.dtype)
+        rise = SAMPLE[8] * (brightest - a) + SAMPLE[5] * (b - a) + SAMPLE[6] * (c - a) + SAMPLE[7] * (d - a)
+        value = a + rise * 0.5**_WEIGHT_BITS
+    else:  # whole numbers do not round, so they need no differences
+        SUM: tl.constexpr = tl.uint32 if a.dtype == tl.uint8 else tl.uint64
+        a, b, c, d = a.to(tl.uint32), b.to(tl.uint32), c.to(tl.uint32), d.to(tl.uint32)
+        mix = SAMPLE[8] * tl.maximum(tl.maximum(a, b), tl.maximum(c, d)).to(SUM)
+        mix += SAMPLE[4] * a.to(SUM) + SAMPLE[5] * b.to(SUM) + SAMPLE[6] * c.to(SUM) + SAMPLE[7] * d.to(SUM)
+        value = (mix >> _WEIGHT_BITS).to(tl.uint32)
+    return value
+
+
+@triton.jit
+def _run_key(code: tl.tensor, POINTS: tl.constexpr) -> tl.tensor:
+    rises = code ^ code & (code << 1 | code >> POINTS - 1)
+    start = tl.where(rises == 0, 0, _ones(rises - 1))
+    return tl.where(rises & rises - 1 == 0, _ones(code) * POINTS + start, (POINTS + 1) * POINTS)
+
+
+@triton.jit
+def _ones(word: tl.tensor) -> tl.tensor:
+    """The number of set bits. The compiler knows this form, and makes it one instruction."""
+    BITS: tl.constexpr = word.dtype.primitive_bitwidth
+    EACH_BYTE: tl.constexpr = 0x0101010101010101 >> 64 - BITS
+    word -= word >> 1 & 0x55 * EACH_BYTE
+    word = (word & 0x33 * EACH_BYTE) + (word >> 2 & 0x33 * EACH_BYTE)
+    return ((word + (word >> 4) & 0x0F * EACH_BYTE) * EACH_BYTE >> BITS - 8).to(tl.int32)
