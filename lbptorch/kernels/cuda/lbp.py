@@ -19,6 +19,10 @@ _WEIGHT_BITS = tl.constexpr(WEIGHT_BITS)
 _MOST_LOCAL_BINS = 1024
 _MOST_PAIRS = 9
 _MOST_WORK = 288  # comparisons in a strip; more would spill, and take long to compile
+_OPTIONS = {
+    "enable_fp_fusion": False,  # a fused multiply-add would round differently from the other back ends
+    "maxnreg": 255,  # left to itself, ptxas spills a little to reach a round number
+}
 
 
 def codes(planes: Tensor, pattern: Pattern) -> Tensor:
@@ -41,8 +45,7 @@ def _run(planes: Tensor, mask: Tensor | None, pattern: Pattern, out: Tensor, bin
     table = None if pattern.mapping == "none" else key_bins(pattern, planes.device)
     local_bins = max(1 << (bins - 1).bit_length(), 32) if 0 < bins <= _MOST_LOCAL_BINS else 0
     launch = Launch(planes, mask, pattern, _block(pattern, planes.dtype, local_bins))
-    # A fused multiply-add would round differently from the other back ends.
-    launch.run(_lbp, table, out, BY_RUN=pattern.keyed_by_run, BINS=bins, LOCAL_BINS=local_bins, enable_fp_fusion=False)
+    launch.run(_lbp, table, out, BY_RUN=pattern.keyed_by_run, BINS=bins, LOCAL_BINS=local_bins, **_OPTIONS)
 
 
 @lru_cache(maxsize=256)
@@ -155,11 +158,23 @@ def _strip_codes(
             code, other = _two_codes(centre, around, other_centre, other_around, CODE)
             lower += (other,)
         else:
-            code = tl.full(centre.shape, 0, CODE)
-            for bit in tl.static_range(len(SAMPLES)):
-                code |= (around[bit] >= centre).to(CODE) << bit
+            code = _code(centre, around, CODE)
         upper += (code,)
     return upper + lower
+
+
+@triton.jit
+def _code(centre: tl.tensor, around: tl.tuple, CODE: tl.constexpr) -> tl.tensor:
+    """Shifts in the sign of each difference: two instructions a bit, where a comparison would take three."""
+    POINTS: tl.constexpr = len(around)
+    darker = tl.full(centre.shape, 0, CODE)
+    for bit in tl.static_range(POINTS - 1, -1, -1):
+        if centre.dtype == tl.float64:
+            sign = around[bit] < centre
+        else:  # 0 - centre is never -0, so neither is the sum
+            sign = (around[bit].to(tl.float32) + (0 - centre.to(tl.float32))).to(tl.uint32, bitcast=True) >> 31
+        darker = darker << 1 | sign.to(CODE)
+    return darker ^ (1 << POINTS) - 1
 
 
 @triton.jit
