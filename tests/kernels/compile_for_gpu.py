@@ -92,6 +92,7 @@ def cases():
         gradient = torch.ones(8, pattern.pair_count, 1, len(pattern.table))
         yield f"soft {name}", lambda p=pattern: soft.soft_counts(planes, lean, mask, p)
         yield f"soft {name} backward", lambda p=pattern, g=gradient: soft.soft_gradients(g, planes, lean, None, p)
+    yield "soft long ring", lambda: soft.soft_counts(planes, lean, None, ring._replace(points=24, radius=3.0))
     for term in TERMS:
         yield term, lambda term=term: distance.pair_sums(rows, rows, None, term)
     yield "chi2 in float64", lambda: distance.pair_sums(rows.double(), rows.double(), None, "chi2")

@@ -1,11 +1,10 @@
 """How a Triton program finds its share of the work: a group of pairs, and a run of one cell's strips.
 
 A strip is ``ROWS`` pixels of one column, and is one thread's work. A cell's strips are numbered in reading order,
-so a block of them is full whatever the width. Each row of a block is a tensor of its own: kernels simply load what
-they need, and the compiler merges the loads and the arithmetic that rows and pairs have in common.
+so a block of them is full whatever the width. Each row of a block is a tensor of its own, and tuples of them stand
+for a thread's registers. Kernels load whatever they need; the compiler merges what rows and pairs have in common.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,7 +22,6 @@ from lbptorch.patterns.pattern import Pattern
 
 _PROGRAMS_WANTED = 2048  # several for each multiprocessor
 _PIXELS_PER_PROGRAM = 2048, 32768
-_LEVELS = tl.constexpr(5)  # of joining, enough for 32 columns
 _MOST_INTERLEAVED = 4  # channels that are read in place; with more, a warp's loads would scatter
 
 
@@ -85,7 +83,7 @@ def _plan(
     return whole_cells * parts, (shape[0], pattern.pair_count, cells[0] * cells[1], parts), _disguised(sizes), constants
 
 
-def _disguised(sizes: Sequence[int]) -> tuple[int, ...]:
+def _disguised(sizes: tuple[int, ...]) -> tuple[int, ...]:
     """Odd and negative: Triton would compile again whenever a tuple's member became 1 or a multiple of 16."""
     return tuple([~(2 * size) for size in sizes])
 
@@ -125,7 +123,7 @@ def locate(
     The frame is the image's number, the code map's size and the planes' pitch. A pair is its histogram's number,
     that of this part of it, and where the code map begins in the centres' and in the neighbours' plane.
     """
-    plain = ()
+    plain: tl.tuple = ()
     for index in tl.static_range(len(sizes)):
         plain += (~sizes[index] >> 1,)
     image_stride, plane_stride, pitch, map_height, map_width = plain[:5]
@@ -143,7 +141,7 @@ def locate(
     end = tl.minimum(tl.cdiv(bottom - top, ROWS).to(tl.int64) * width, first + part_strips).to(tl.int32)
 
     corner = image * image_stride + MARGIN * (pitch.to(tl.int64) + STEP)
-    pairs = ()
+    pairs: tl.tuple = ()
     for pair in tl.static_range(len(GROUP)):
         histogram = ((image * group_count + group) * len(GROUP) + pair) * cell_rows * cell_columns + cell
         centres = corner + tl.load(groups + 2 * group + GROUP[pair][0]) * plane_stride
@@ -173,7 +171,7 @@ def block_strips(
     start = top + down.to(tl.int32) * ROWS
     y = tl.maximum(tl.minimum(start, bottom - ROWS), 0)
     skipped = tl.where(wanted < end, start - y, ROWS)
-    inside = ()
+    inside: tl.tuple = ()
     for row in tl.static_range(ROWS):
         inside += ((row >= skipped) & (row < bottom),)
     return y.to(tl.int64), left + (strip - down * width).to(tl.int64), inside
@@ -199,10 +197,10 @@ def counted(
 @triton.jit
 def taps(at: tl.tensor, pitch: tl.tensor, ROW: tl.constexpr, STEP: tl.constexpr, SAMPLES: tl.constexpr) -> tl.tuple:
     """For each neighbour of a strip's row, the one pixel that it lies on, or the four that it lies between."""
-    around = ()
+    around: tl.tuple = ()
     for bit in tl.static_range(len(SAMPLES)):
         upper, lower = at + (ROW + SAMPLES[bit][0]) * pitch, at + (ROW + SAMPLES[bit][2]) * pitch
-        pixels = (tl.load(upper + SAMPLES[bit][1] * STEP),)
+        pixels: tl.tuple = (tl.load(upper + SAMPLES[bit][1] * STEP),)
         if SAMPLES[bit][0] != SAMPLES[bit][2] or SAMPLES[bit][1] != SAMPLES[bit][3]:
             pixels += (tl.load(upper + SAMPLES[bit][3] * STEP),)
             pixels += (tl.load(lower + SAMPLES[bit][1] * STEP), tl.load(lower + SAMPLES[bit][3] * STEP))
@@ -215,9 +213,9 @@ def stacked(columns: tl.tuple, WIDTH: tl.constexpr) -> tl.tensor:
     """(threads,) tensors as one (threads, WIDTH) tensor, filled up with zeros. Every value stays in its thread."""
     for _ in tl.static_range(len(columns), WIDTH):
         columns += (tl.zeros_like(columns[0]),)
-    for _ in tl.static_range(_LEVELS):
+    for _ in tl.static_range(5):  # enough for 32 columns
         if len(columns) > 1:
-            joined = ()
+            joined: tl.tuple = ()
             for index in tl.static_range(len(columns) // 2):
                 joined += (tl.join(columns[index], columns[index + len(columns) // 2]),)
             columns = joined
@@ -227,9 +225,10 @@ def stacked(columns: tl.tuple, WIDTH: tl.constexpr) -> tl.tensor:
 @triton.jit
 def unstacked(matrix: tl.tensor) -> tl.tuple:
     """The columns of a (threads, 16) tensor."""
-    columns = (matrix.reshape(matrix.shape[0], 2, 2, 2, 2),)
+    columns: tl.tuple = (matrix.reshape(matrix.shape[0], 2, 2, 2, 2),)
     for _ in tl.static_range(4):
-        evens, odds = (), ()
+        evens: tl.tuple = ()
+        odds: tl.tuple = ()
         for index in tl.static_range(len(columns)):
             even, odd = tl.split(columns[index])
             evens += (even,)

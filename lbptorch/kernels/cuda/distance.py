@@ -16,7 +16,7 @@ def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor
     """(N, D) and (M, D) to (N, M)."""
     sums = x.new_empty(len(x), len(y))
     means = (x.mean(1), y.mean(1)) if term == "extended_canberra" else (None, None)
-    most_rows = (8 if "canberra" in term else 16) // (8 if x.dtype == torch.float64 else 1)  # more would spill
+    most_rows = (8 if "canberra" in term else 16) // (4 if x.dtype == torch.float64 else 1)  # more would spill
     x_rows = min(triton.next_power_of_2(len(x)), most_rows)
     y_rows = 512 if len(y) >= 2048 else 128  # four rows or one for each thread
     grid = (triton.cdiv(len(x), x_rows) * triton.cdiv(len(y), y_rows),)
@@ -26,6 +26,7 @@ def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor
         _pair_sums[grid](
             _by_bin(x, x_rows), _by_bin(y, y_rows), *means, weights, sums, len(x), len(y),
             WIDTH=x.shape[1], TERM=term, FLOOR=floor, X_ROWS=x_rows, Y_ROWS=y_rows, BINS=_BINS,
+            maxnreg=255 if x.dtype == torch.float64 else None,  # or ptxas spills to reach a round number
         )  # fmt: skip
     return sums
 

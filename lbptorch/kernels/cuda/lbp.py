@@ -18,11 +18,7 @@ __all__ = ["codes", "counts", "normalized"]
 _WEIGHT_BITS = tl.constexpr(WEIGHT_BITS)
 _MOST_LOCAL_BINS = 1024
 _MOST_PAIRS = 9
-_MOST_WORK = 288  # comparisons in a strip; more would spill, and take long to compile
-_OPTIONS = {
-    "enable_fp_fusion": False,  # a fused multiply-add would round differently from the other back ends
-    "maxnreg": 255,  # left to itself, ptxas spills a little to reach a round number
-}
+_MOST_WORK = 288  # comparisons in a strip, at 3 for an interpolation; more would spill, and be slow to compile
 
 
 def codes(planes: Tensor, pattern: Pattern) -> Tensor:
@@ -45,7 +41,11 @@ def _run(planes: Tensor, mask: Tensor | None, pattern: Pattern, out: Tensor, bin
     table = None if pattern.mapping == "none" else key_bins(pattern, planes.device)
     local_bins = max(1 << (bins - 1).bit_length(), 32) if 0 < bins <= _MOST_LOCAL_BINS else 0
     launch = Launch(planes, mask, pattern, _block(pattern, planes.dtype, local_bins))
-    launch.run(_lbp, table, out, BY_RUN=pattern.keyed_by_run, BINS=bins, LOCAL_BINS=local_bins, **_OPTIONS)
+    launch.run(
+        _lbp, table, out, BY_RUN=pattern.keyed_by_run, BINS=bins, LOCAL_BINS=local_bins,
+        enable_fp_fusion=False,  # a fused multiply-add would round differently from the other back ends
+        maxnreg=None if planes.dtype == torch.uint8 else 255,  # or ptxas spills to reach a round number
+    )  # fmt: skip
 
 
 @lru_cache(maxsize=256)
@@ -86,24 +86,25 @@ def _lbp(
     PAIRS: tl.constexpr = len(GROUP)
     first, end, rectangle, frame, pairs = locate(groups, sizes, GROUP, MARGIN, STEP, ROWS)
     _, map_height, map_width, pitch = frame
-    tallies = ()
+    tallies: tl.tuple = ()
     for _pair in tl.static_range(PAIRS):
         tallies += ((tl.zeros([LOCAL_BINS if LOCAL_BINS else 1], tl.int32), tl.zeros([THREADS], tl.int32)),)
     while first < end:
         y, x, inside = block_strips(first, end, rectangle, ROWS, THREADS)
         at = planes + (y * pitch + x * STEP)
         # All loads come before any write, past which they could not be merged.
-        found = ()
+        found: tl.tuple = ()
         for pair in tl.static_range(PAIRS):
             centres, neighbours = at + pairs[pair][2], at + pairs[pair][3]
             strip = _strip_codes(centres, neighbours, pitch, STEP, SAMPLES, ROWS)
-            bins, votes = (), ()
+            bins: tl.tuple = ()
+            votes: tl.tuple = ()
             for row in tl.static_range(ROWS):
                 key = _run_key(strip[row], len(SAMPLES)) if BY_RUN else strip[row]
                 bins += (key if table is None else tl.load(table + key),)
                 votes += (counted(inside[row], centres + row * pitch, mask, frame, y + row, x, SKIP_ZERO),)
             found += ((bins, votes),)
-        updated = ()
+        updated: tl.tuple = ()
         for pair in tl.static_range(PAIRS):
             histogram = pairs[pair][0]
             bins, votes = found[pair]
@@ -131,7 +132,7 @@ def _tally(tally: tl.tuple, bins: tl.tuple, votes: tl.tuple) -> tl.tuple:
     """Add a strip to the counters. A mask would cost a branch per code, so bin 0 takes what is to be left out."""
     local, left_out = tally
     LOCAL_BINS: tl.constexpr = local.shape[0]
-    kept = ()
+    kept: tl.tuple = ()
     for row in tl.static_range(len(bins)):
         kept += (tl.where(votes[row], bins[row].to(tl.int32) & LOCAL_BINS - 1, 0),)  # & spares a range check
         left_out += (~votes[row]).to(tl.int32)
@@ -150,7 +151,8 @@ def _strip_codes(
     """The plain code of each row. Bytes are compared two at a time: a row of the upper half with one of the lower."""
     CODE: tl.constexpr = tl.uint32 if len(SAMPLES) <= 32 else tl.uint64
     BELOW: tl.constexpr = ROWS // 2 if centres.dtype.element_ty == tl.uint8 else 0
-    upper, lower = (), ()
+    upper: tl.tuple = ()
+    lower: tl.tuple = ()
     for row in tl.static_range(ROWS - BELOW):
         centre, around = _pixels(centres, neighbours, pitch, row, STEP, SAMPLES)
         if BELOW:
@@ -208,7 +210,8 @@ def _pixels(
     SAMPLES: tl.constexpr,
 ) -> tl.tuple:
     """The centre of a strip's row, and its neighbours."""
-    pixels, around = taps(neighbours, pitch, ROW, STEP, SAMPLES), ()
+    pixels = taps(neighbours, pitch, ROW, STEP, SAMPLES)
+    around: tl.tuple = ()
     for bit in tl.static_range(len(SAMPLES)):
         around += (pixels[bit][0] if len(pixels[bit]) == 1 else _interpolated(pixels[bit], SAMPLES[bit]),)
     return tl.load(centres + ROW * pitch), around

@@ -46,7 +46,12 @@ def soft_gradients(
 
 def _constants(pattern: Pattern) -> dict[str, int]:
     lanes = triton.next_power_of_2(pattern.points) if pattern.keyed_by_run else 16
-    return {"BY_RUN": pattern.keyed_by_run, "KEYS": len(pattern.table), "LANES": lanes, "maxnreg": 168}
+    return {
+        "BY_RUN": pattern.keyed_by_run,
+        "KEYS": len(pattern.table),
+        "LANES": lanes,
+        "maxnreg": 255 if lanes > 16 else 168,
+    }
 
 
 @lru_cache(maxsize=256)
@@ -159,7 +164,8 @@ def _backward(
             with_bit, total = _run_sums(gradient, ones, zeros)
         else:
             with_bit, total = _code_sums(gradient, ones, zeros)
-        slopes, all_slopes = (), tl.zeros_like(total)
+        slopes: tl.tuple = ()
+        all_slopes = tl.zeros_like(total)
         for bit in tl.static_range(len(SAMPLES)):
             slopes += (weight * (with_bit[bit] - ones[bit] * total),)
             all_slopes += slopes[bit]
@@ -181,7 +187,8 @@ def _chances(
 ) -> tl.tuple:
     """For each bit the chance that it is 1, and for each that it is 0."""
     centre, pixels = tl.load(centres), taps(neighbours, pitch, 0, STEP, SAMPLES)
-    ones, zeros = (), ()
+    ones: tl.tuple = ()
+    zeros: tl.tuple = ()
     for bit in tl.static_range(len(SAMPLES)):
         logit = pixels[bit][0] - centre
         if len(pixels[bit]) > 1:
@@ -214,10 +221,11 @@ def _add(at: tl.tensor, value: tl.tensor) -> None:
 @triton.jit
 def _half(weight: tl.tensor, ones: tl.tuple, zeros: tl.tuple, FIRST: tl.constexpr) -> tl.tuple:
     """``weight`` times the chance of each code of the four bits from ``FIRST``, or of as many as there are."""
-    chances = (weight,)
+    chances: tl.tuple = (weight,)
     for bit in tl.static_range(FIRST, FIRST + 4):
         if bit < len(ones):
-            without, having = (), ()
+            without: tl.tuple = ()
+            having: tl.tuple = ()
             for code in tl.static_range(len(chances)):
                 without += (chances[code] * zeros[bit],)
                 having += (chances[code] * ones[bit],)
@@ -240,12 +248,15 @@ def _code_sums(gradient: tl.tensor, ones: tl.tuple, zeros: tl.tuple) -> tl.tuple
 @triton.jit
 def _half_sums(chances: tl.tuple, gradients: tl.tensor) -> tl.tuple:
     """As ``_code_sums`` for one half, given each of its codes' gradient averaged over the other half."""
-    by_code, weighted, with_bit = unstacked(gradients), (), ()
+    by_code = unstacked(gradients)
+    weighted: tl.tuple = ()
+    with_bit: tl.tuple = ()
     for code in tl.static_range(len(chances)):
         weighted += (chances[code] * by_code[code],)
     for _ in tl.static_range(4):
         if len(weighted) > 1:  # sum the lowest bit away
-            having, merged = weighted[1], (weighted[0] + weighted[1],)
+            having = weighted[1]
+            merged: tl.tuple = (weighted[0] + weighted[1],)
             for code in tl.static_range(2, len(weighted), 2):
                 having += weighted[code + 1]
                 merged += (weighted[code] + weighted[code + 1],)
@@ -258,10 +269,11 @@ def _half_sums(chances: tl.tuple, gradients: tl.tensor) -> tl.tuple:
 def _runs(weight: tl.tensor, ones: tl.tuple, zeros: tl.tuple, start: tl.tensor) -> tl.tuple:
     """Entry n: ``weight`` times the chance that only the first n + 1 bits are 1, in a ring turned to ``start``."""
     POINTS: tl.constexpr = len(ones)
-    tails = (weight,)
+    tails: tl.tuple = (weight,)
     for bit in tl.static_range(POINTS - 1):
         tails += (tails[bit] * zeros[POINTS - 1 - bit],)
-    head, runs = ones[0], ()
+    head = ones[0]
+    runs: tl.tuple = ()
     for bit in tl.static_range(1, POINTS):
         runs += (head * tails[POINTS - bit],)
         head *= ones[bit]
@@ -274,12 +286,13 @@ def _run_sums(gradient: tl.tensor, ones: tl.tuple, zeros: tl.tuple) -> tl.tuple:
     """As ``_code_sums``, over the run keys."""
     POINTS: tl.constexpr = len(ones)
     total = _product(tl.load(gradient), zeros)
-    with_bit = ()
+    with_bit: tl.tuple = ()
     for _ in tl.static_range(POINTS):
         with_bit += (tl.zeros_like(total),)
     for start in range(POINTS):
         runs = _runs(tl.full(total.shape, 1, total.dtype), ones, zeros, start)
-        reaching, sums = tl.zeros_like(total), ()
+        reaching = tl.zeros_like(total)
+        sums: tl.tuple = ()
         for length in tl.static_range(POINTS, 0, -1):  # a bit is in every run that reaches at least as far
             reaching += runs[length - 1] * tl.load(gradient + start + length * POINTS)
             sums = (with_bit[length - 1] + reaching,) + sums  # noqa: RUF005 (Triton cannot unpack)
@@ -290,7 +303,8 @@ def _run_sums(gradient: tl.tensor, ones: tl.tuple, zeros: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _turned(ring: tl.tuple) -> tl.tuple:
-    return ring[1:] + ring[:1]
+    # A pure cycle of copies compiles slowly, and spills under Triton 3.6; adding 0 breaks the cycle.
+    return ring[1:] + (ring[0] + 0.0,)  # noqa: RUF005 (Triton cannot unpack)
 
 
 @triton.jit
