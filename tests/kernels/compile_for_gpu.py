@@ -80,6 +80,7 @@ def cases():
     yield "nine on a circle", lambda: lbp.counts(images, None, nine._replace(shape="circle"))
     yield "nine far apart", lambda: lbp.counts(images, mask, nine._replace(radius=4.0, skip_zero=True))
     yield "nine in small cells", lambda: lbp.counts(images, None, nine._replace(cell_size=(16, 16)))
+    yield "nine in tiny cells", lambda: lbp.counts(images, None, nine._replace(cell_size=(8, 8)))
     yield "channels last", lambda: lbp.counts(images.contiguous(memory_format=torch.channels_last), None, nine)
     yield "cells", lambda: lbp.counts(images, mask, cells)
     yield "many bins", lambda: lbp.counts(images, None, ring._replace(mapping="none"))

@@ -66,7 +66,7 @@ def test_cells_shorter_than_a_strip_or_short_of_the_edge(cells):
     ids=str,
 )
 def test_pairs_together_and_apart(channels, pairs):
-    planes = random_images(2 if channels == 3 else 1, channels, 7, 18, levels=3)
+    planes = random_images(2 if channels == 3 else 1, channels, 9, 67 if channels in (3, 6) else 9, levels=3)
     assert_same_counts(planes, pairs=pairs, skip_zero=True)
     assert_same_codes(planes, pairs=pairs)
 

@@ -59,8 +59,9 @@ def _plan(
     size, edges = pattern.map_size(*shape[2:]), pattern.edges(*shape[2:])
     cells = [len(axis) - 1 for axis in edges]
     height, width = (triton.cdiv(axis[-1], len(axis) - 1) for axis in edges)
-    rows = block.rows
-    while rows > 1 and (rows > height or triton.cdiv(height, rows) * width < 32):
+    # One warp has the registers for a long strip or for all pairs' counters, but not for both.
+    rows, fewest_strips = block.rows, block.threads if block.all_pairs else 32
+    while rows > 1 and (rows > height or triton.cdiv(height, rows) * width < fewest_strips):
         rows //= 2
     strips = triton.cdiv(height, rows) * width
     threads = block.threads if strips >= block.threads else 32

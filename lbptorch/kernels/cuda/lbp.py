@@ -16,8 +16,11 @@ from lbptorch.patterns.pattern import Pattern
 __all__ = ["codes", "counts", "normalized"]
 
 _WEIGHT_BITS = tl.constexpr(WEIGHT_BITS)
+_INFINITY = tl.constexpr(torch.inf)
 _MOST_LOCAL_BINS = 1024
 _MOST_PAIRS = 9
+# Older releases count by one warp ballot per bit, and newer ones by an atomic in shared memory.
+_COUNTS_BY_BALLOTS = tl.constexpr(tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8))
 _MOST_WORK = 288  # comparisons in a strip, at 3 for an interpolation; more would spill, and be slow to compile
 
 
@@ -44,7 +47,7 @@ def _run(planes: Tensor, mask: Tensor | None, pattern: Pattern, out: Tensor, bin
     launch.run(
         _lbp, table, out, BY_RUN=pattern.keyed_by_run, BINS=bins, LOCAL_BINS=local_bins,
         enable_fp_fusion=False,  # a fused multiply-add would round differently from the other back ends
-        maxnreg=None if planes.dtype == torch.uint8 else 255,  # or ptxas spills to reach a round number
+        maxnreg=255,  # or ptxas spills to reach a round number
     )  # fmt: skip
 
 
@@ -58,7 +61,9 @@ def _block(pattern: Pattern, dtype: torch.dtype, local_bins: int) -> Block:
 
     together = strip_rows(pattern.pair_count, len(set(pattern.neighbours)))
     shares = len(set(pattern.neighbours)) < pattern.pair_count <= _MOST_PAIRS
-    all_pairs = shares and together > 0 and local_bins <= 256
+    # Ballots take many registers, and so does a wide square, whose rows have few pixels in common.
+    crowded = local_bins > 256 or (_COUNTS_BY_BALLOTS.value and pattern.margin > 1 and not pattern.interpolates)
+    all_pairs = shares and together > 0 and not crowded
     rows = together if all_pairs else strip_rows(1, 1)
     return Block(all_pairs, rows=next(count for count in (8, 4, 2, 1) if count <= max(rows, 1)), threads=128)
 
@@ -86,6 +91,9 @@ def _lbp(
     PAIRS: tl.constexpr = len(GROUP)
     first, end, rectangle, frame, pairs = locate(groups, sizes, GROUP, MARGIN, STEP, ROWS)
     _, map_height, map_width, pitch = frame
+    # Ballots take their bits straight from plain comparisons, and the code is then never put together.
+    PLAIN: tl.constexpr = _COUNTS_BY_BALLOTS and LOCAL_BINS > 0 and table is None
+    MASKED: tl.constexpr = PLAIN and planes.dtype.element_ty == tl.uint8  # a replaced centre would undo that
     tallies: tl.tuple = ()
     for _pair in tl.static_range(PAIRS):
         tallies += ((tl.zeros([LOCAL_BINS if LOCAL_BINS else 1], tl.int32), tl.zeros([THREADS], tl.int32)),)
@@ -95,21 +103,24 @@ def _lbp(
         # All loads come before any write, past which they could not be merged.
         found: tl.tuple = ()
         for pair in tl.static_range(PAIRS):
-            centres, neighbours = at + pairs[pair][2], at + pairs[pair][3]
-            strip = _strip_codes(centres, neighbours, pitch, STEP, SAMPLES, ROWS)
-            bins: tl.tuple = ()
+            centres: tl.tuple = ()
             votes: tl.tuple = ()
+            for row in tl.static_range(ROWS):
+                centre = at + pairs[pair][2] + row * pitch
+                votes += (counted(inside[row], centre, mask, frame, y + row, x, SKIP_ZERO),)
+                centres += (_centre(centre, votes[row] if LOCAL_BINS and not MASKED else None),)
+            strip = _strip_codes(centres, at + pairs[pair][3], pitch, STEP, SAMPLES, PLAIN)
+            bins: tl.tuple = ()
             for row in tl.static_range(ROWS):
                 key = _run_key(strip[row], len(SAMPLES)) if BY_RUN else strip[row]
                 bins += (key if table is None else tl.load(table + key),)
-                votes += (counted(inside[row], centres + row * pitch, mask, frame, y + row, x, SKIP_ZERO),)
             found += ((bins, votes),)
         updated: tl.tuple = ()
         for pair in tl.static_range(PAIRS):
             histogram = pairs[pair][0]
             bins, votes = found[pair]
             if LOCAL_BINS:
-                updated += (_tally(tallies[pair], bins, votes),)
+                updated += (_tally(tallies[pair], bins, votes, MASKED),)
             else:
                 for row in tl.static_range(ROWS):
                     if BINS:
@@ -128,55 +139,69 @@ def _lbp(
 
 
 @triton.jit
-def _tally(tally: tl.tuple, bins: tl.tuple, votes: tl.tuple) -> tl.tuple:
-    """Add a strip to the counters. A mask would cost a branch per code, so bin 0 takes what is to be left out."""
+def _centre(at: tl.tensor, vote: tl.tensor) -> tl.tensor:
+    """Where there is no vote, a value above every neighbour, which gives code 0 and so bin 0."""
+    centre = tl.load(at)
+    ABOVE: tl.constexpr = _INFINITY if centre.dtype.is_floating() else 1 << centre.dtype.primitive_bitwidth
+    if centre.dtype.is_int():
+        centre = centre.to(tl.uint32)
+    if vote is not None:
+        centre = tl.where(vote, centre, ABOVE)
+    return centre
+
+
+@triton.jit
+def _tally(tally: tl.tuple, bins: tl.tuple, votes: tl.tuple, MASKED: tl.constexpr) -> tl.tuple:
+    """Add a strip to the counters.
+
+    Atomics pay a branch per code for a mask, so unless ``MASKED`` all codes count, and bin 0 is corrected later.
+    """
     local, left_out = tally
     LOCAL_BINS: tl.constexpr = local.shape[0]
-    kept: tl.tuple = ()
-    for row in tl.static_range(len(bins)):
-        kept += (tl.where(votes[row], bins[row].to(tl.int32) & LOCAL_BINS - 1, 0),)  # & spares a range check
-        left_out += (~votes[row]).to(tl.int32)
-    return local + tl.histogram(tl.ravel(stacked(kept, len(kept)), can_reorder=True), LOCAL_BINS), left_out
+    values = tl.ravel(stacked(bins, len(bins))).to(tl.int32) & LOCAL_BINS - 1  # & spares a range check
+    if MASKED:
+        local += tl.histogram(values, LOCAL_BINS, mask=tl.ravel(stacked(votes, len(votes))))
+    else:
+        local += tl.histogram(values, LOCAL_BINS)
+        for row in tl.static_range(len(votes)):
+            left_out += (~votes[row]).to(tl.int32)
+    return local, left_out
 
 
 @triton.jit
 def _strip_codes(
-    centres: tl.tensor,
-    neighbours: tl.tensor,
-    pitch: tl.tensor,
-    STEP: tl.constexpr,
-    SAMPLES: tl.constexpr,
-    ROWS: tl.constexpr,
+    centres: tl.tuple, at: tl.tensor, pitch: tl.tensor, STEP: tl.constexpr, SAMPLES: tl.constexpr, PLAIN: tl.constexpr
 ) -> tl.tuple:
-    """The plain code of each row. Bytes are compared two at a time: a row of the upper half with one of the lower."""
+    """The code of each row. Bytes are compared two at a time: a row of the upper half with one of the lower."""
     CODE: tl.constexpr = tl.uint32 if len(SAMPLES) <= 32 else tl.uint64
-    BELOW: tl.constexpr = ROWS // 2 if centres.dtype.element_ty == tl.uint8 else 0
+    BELOW: tl.constexpr = len(centres) // 2 if at.dtype.element_ty == tl.uint8 and not PLAIN else 0
     upper: tl.tuple = ()
     lower: tl.tuple = ()
-    for row in tl.static_range(ROWS - BELOW):
-        centre, around = _pixels(centres, neighbours, pitch, row, STEP, SAMPLES)
+    for row in tl.static_range(len(centres) - BELOW):
+        around = _neighbours(at, pitch, row, STEP, SAMPLES)
         if BELOW:
-            other_centre, other_around = _pixels(centres, neighbours, pitch, row + BELOW, STEP, SAMPLES)
-            code, other = _two_codes(centre, around, other_centre, other_around, CODE)
+            other_around = _neighbours(at, pitch, row + BELOW, STEP, SAMPLES)
+            code, other = _two_codes(centres[row], around, centres[row + BELOW], other_around, CODE)
             lower += (other,)
         else:
-            code = _code(centre, around, CODE)
+            code = _code(centres[row], around, CODE, PLAIN or at.dtype.element_ty == tl.float64)
         upper += (code,)
     return upper + lower
 
 
 @triton.jit
-def _code(centre: tl.tensor, around: tl.tuple, CODE: tl.constexpr) -> tl.tensor:
-    """Shifts in the sign of each difference: two instructions a bit, where a comparison would take three."""
+def _code(centre: tl.tensor, around: tl.tuple, CODE: tl.constexpr, PLAIN: tl.constexpr) -> tl.tensor:
     POINTS: tl.constexpr = len(around)
-    darker = tl.full(centre.shape, 0, CODE)
-    for bit in tl.static_range(POINTS - 1, -1, -1):
-        if centre.dtype == tl.float64:
-            sign = around[bit] < centre
-        else:  # 0 - centre is never -0, so neither is the sum
-            sign = (around[bit].to(tl.float32) + (0 - centre.to(tl.float32))).to(tl.uint32, bitcast=True) >> 31
-        darker = darker << 1 | sign.to(CODE)
-    return darker ^ (1 << POINTS) - 1
+    code = tl.full(centre.shape, 0, CODE)
+    if PLAIN:
+        for bit in tl.static_range(POINTS):
+            code |= (around[bit] >= centre).to(CODE) << bit
+    else:  # shifting in the sign of a difference takes two instructions a bit, and a comparison three
+        opposite = 0 - centre.to(tl.float32)  # never -0, so neither is the sum
+        for bit in tl.static_range(POINTS - 1, -1, -1):
+            code = code << 1 | ((around[bit].to(tl.float32) + opposite).to(tl.uint32, bitcast=True) >> 31).to(CODE)
+        code ^= (1 << POINTS) - 1
+    return code
 
 
 @triton.jit
@@ -188,7 +213,7 @@ def _two_codes(
     That never borrows, so one subtraction serves both halves of a word, and a code's bit needs no shift into place.
     """
     POINTS: tl.constexpr = len(around)
-    centres = centre.to(tl.uint32) + (other_centre.to(tl.uint32) << 16) + 0x7FFF7FFF
+    centres = centre + (other_centre << 16) + 0x7FFF7FFF
     code, other = tl.full(centre.shape, 0, CODE), tl.full(centre.shape, 0, CODE)
     for byte in tl.static_range(0, POINTS, 8):
         bits = tl.full(centre.shape, 0, tl.uint32)
@@ -201,20 +226,14 @@ def _two_codes(
 
 
 @triton.jit
-def _pixels(
-    centres: tl.tensor,
-    neighbours: tl.tensor,
-    pitch: tl.tensor,
-    ROW: tl.constexpr,
-    STEP: tl.constexpr,
-    SAMPLES: tl.constexpr,
+def _neighbours(
+    at: tl.tensor, pitch: tl.tensor, ROW: tl.constexpr, STEP: tl.constexpr, SAMPLES: tl.constexpr
 ) -> tl.tuple:
-    """The centre of a strip's row, and its neighbours."""
-    pixels = taps(neighbours, pitch, ROW, STEP, SAMPLES)
+    pixels = taps(at, pitch, ROW, STEP, SAMPLES)
     around: tl.tuple = ()
     for bit in tl.static_range(len(SAMPLES)):
         around += (pixels[bit][0] if len(pixels[bit]) == 1 else _interpolated(pixels[bit], SAMPLES[bit]),)
-    return tl.load(centres + ROW * pitch), around
+    return around
 
 
 @triton.jit
