@@ -44,10 +44,11 @@ def _run(planes: Tensor, mask: Tensor | None, pattern: Pattern, out: Tensor, bin
     table = None if pattern.mapping == "none" else key_bins(pattern, planes.device)
     local_bins = max(1 << (bins - 1).bit_length(), 32) if 0 < bins <= _MOST_LOCAL_BINS else 0
     launch = Launch(planes, mask, pattern, _block(pattern, planes.dtype, local_bins))
+    crowded = planes.dtype != torch.uint8 or launch.constants["THREADS"] == 32
     launch.run(
         _lbp, table, out, BY_RUN=pattern.keyed_by_run, BINS=bins, LOCAL_BINS=local_bins,
         enable_fp_fusion=False,  # a fused multiply-add would round differently from the other back ends
-        maxnreg=255,  # or ptxas spills to reach a round number
+        maxnreg=255 if crowded else None,  # or ptxas spills to reach a round number
     )  # fmt: skip
 
 
