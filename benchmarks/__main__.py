@@ -3,18 +3,23 @@
 import argparse
 import platform
 
+import cv2
 import threadpoolctl
 import torch
 
-from benchmarks import accuracy, files, histograms, search
+from benchmarks import accuracy, files, histograms, inputs, interfaces, learning, search
 
 QUICK = {
     "histograms": histograms.against_peers,
-    "inputs": histograms.across_inputs,
+    "inputs": inputs.histograms,
+    "layers": inputs.layers,
+    "small": inputs.one_small_image,
     "search": search.against_peers,
-    "heads": search.heads,
+    "heads": learning.heads,
+    "transforms": learning.transforms,
     "extraction": files.extraction,
-    "interfaces": files.interfaces,
+    "interfaces": interfaces.jobs,
+    "startup": interfaces.start_up,
 }
 SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "labelling": accuracy.labelling, "layer": accuracy.layer}
 
@@ -26,6 +31,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     threadpoolctl.threadpool_limits(options.threads)
     torch.set_num_threads(options.threads)
+    cv2.setNumThreads(options.threads)
     hardware = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
     print(f"{hardware}, {options.threads} thread(s), torch {torch.__version__}")
     for name in options.suites or QUICK:

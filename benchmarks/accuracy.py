@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 import lbptorch as lbp
 from benchmarks.measure import DATA, heading, row, seconds
-from lbptorch.workflows.predict import predict_files
 
 _SETS = ("Outex_TC_00013", "Contrib_TC_00006", "wang1k", "corel-ten")
 
@@ -74,7 +73,7 @@ def labelling(device: str) -> None:
     ).model
     for name, model in models.items():
         some = files[::10] if name == "ResNet-50" else files
-        row(name, len(some) / seconds(partial(lambda m, s: list(predict_files(m, s, device)), model, some)))
+        row(name, len(some) / seconds(partial(lambda m, s: list(lbp.predict_files(m, s, device)), model, some)))
 
 
 def layer(device: str) -> None:

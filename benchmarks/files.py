@@ -1,12 +1,8 @@
-"""From files to stores and labels, through every interface."""
+"""From files to stores, and jobs at scale."""
 
 import json
-import logging
 import shutil
-import subprocess
-import sys
 import tempfile
-import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -19,7 +15,7 @@ from torch.utils.data import TensorDataset
 
 import lbptorch as lbp
 from benchmarks import peers
-from benchmarks.measure import DATA, heading, natural, race, race_heading, row, seconds, write_jpegs
+from benchmarks.measure import DATA, heading, in_a_process, natural, race, race_heading, row, seconds, write_jpegs
 
 
 def _decode(path: Path) -> np.ndarray:
@@ -55,52 +51,8 @@ def extraction(device: str) -> None:
             race(name, len(paths), extract, others)
 
 
-def interfaces(device: str) -> None:
-    from lightning import Trainer
-
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    warnings.simplefilter("ignore")
-    heading("Training and scoring 1,000 JPEG files of 128 × 128 by default; start-up", "interface", "seconds")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, model = Path(scratch, "photos"), Path(scratch, "model")
-        image = write_jpegs(folder, 1000, 128, 128)[0]
-
-        def with_lightning() -> None:
-            quiet = dict.fromkeys(
-                ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
-            )
-            trainer, data, task = (
-                Trainer(accelerator=device, devices=1, max_epochs=1, **quiet),
-                lbp.FolderDataModule(folder),
-                lbp.Classifier(),
-            )
-            trainer.fit(task, data)
-            trainer.test(task, data, verbose=False)
-
-        row("`lbptorch.train`", seconds(partial(lbp.train, folder, device=device)))
-        row("Lightning", seconds(with_lightning))
-        for name, arguments in {
-            "`lbptorch train`": ["-m", "lbptorch", "train", folder, "--out", model],
-            "`lbptorch predict`, one image": ["-m", "lbptorch", "predict", model, image],
-            "`lbptorch --help`": ["-m", "lbptorch", "--help"],
-            "`import torch`": ["-c", "import torch"],
-            "`import torch, lbptorch`": ["-c", "import torch, lbptorch"],
-            "the same, and `lbptorch.LBPHistogram()`": ["-c", "import torch, lbptorch; lbptorch.LBPHistogram()"],
-        }.items():
-            row(
-                name, seconds(partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True), 4)
-            )
-
-
-def _in_a_process(code: str, *arguments: object) -> tuple[float, float]:
-    """Seconds, without start-up, and the peak resident MB."""
-    script = (
-        "import sys, time, torch, lbptorch as lbp; from benchmarks.measure import resident\n"
-        f"start = time.perf_counter()\n{code}\nprint(time.perf_counter() - start, resident('VmHWM') / 1e6)"
-    )
-    output = subprocess.check_output([sys.executable, "-c", script, *map(str, arguments)], text=True)
-    elapsed, peak = map(float, output.split()[-2:])
-    return elapsed, peak
+def _after_imports(job: str, *arguments: object) -> tuple[float, float]:
+    return in_a_process(f"import torch, lbptorch as lbp; start = time.perf_counter()\n{job}", *arguments)
 
 
 def scale(device: str) -> None:
@@ -110,16 +62,16 @@ def scale(device: str) -> None:
         for count in (10_000, 100_000):
             write_jpegs(folder := Path(scratch, f"photos{count}"), count, 64, 64)
             job = f"lbp.extract(sys.argv[1], sys.argv[1] + '.store', lbp.LBPHistogram(), device={device!r})"
-            row(f"extract {count:,} files of 64 × 64", *_in_a_process(job, folder))
-        row("train on those 100,000, none held out", *_in_a_process("lbp.train(sys.argv[1], test_fraction=0)", folder))
+            row(f"extract {count:,} files of 64 × 64", *_after_imports(job, folder))
+        row("train on those 100,000, none held out", *_after_imports("lbp.train(sys.argv[1], test_fraction=0)", folder))
     job = "lbp.pool_in_tiles(lbp.LBPPool2d(64), torch.empty(3, 20_000, 20_000, dtype=torch.uint8).fill_(7))"
-    row("patch histograms of 20,000 × 20,000 (1,200 MB)", *_in_a_process(job))
+    row("patch histograms of 20,000 × 20,000 (1,200 MB)", *_after_imports(job))
     with tempfile.TemporaryDirectory() as scratch:
         store = _fill_store(Path(scratch), 1_000_000)
         queries = store.features(range(100)).to(device)
         row("top 10 for 100 queries over 1,000,000 stored rows", seconds(partial(store.nearest, queries, 10)), "")
         job = "store = lbp.FeatureStore(sys.argv[1]); store.nearest(store.features(range(100)), 10)"
-        row("the same in a new process, with opening the store", *_in_a_process(job, scratch))
+        row("the same in a new process, with opening the store", *_after_imports(job, scratch))
         rows = store.features(range(250_000)).to(device)
         row("in memory: four times 250,000 rows", 4 * seconds(partial(lbp.nearest, queries, rows, 10)), "")
 

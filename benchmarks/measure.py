@@ -3,6 +3,8 @@
 import ctypes
 import gc
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import cache
@@ -15,7 +17,7 @@ import torch
 from torch import Tensor
 
 DATA = Path(os.environ["LBPTORCH_DATA"]) if "LBPTORCH_DATA" in os.environ else None
-Call = Callable[[], object]
+Call = Callable[..., object]
 
 
 def seconds(call: Call, budget: float = 1.0) -> float:
@@ -61,19 +63,30 @@ def row(*cells: object) -> None:
 def _text(cell: object) -> str:
     if not isinstance(cell, float):
         return str(cell)
-    return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
+    return f"{cell:,.0f}" if cell >= 99.95 else f"{cell:.3g}" if cell >= 0.1 else f"{cell:.2f}"
 
 
-def race(name: str, work: float, ours: Call, peers: dict[str, tuple[float, Call]]) -> None:
+def race(
+    name: str,
+    work: float,
+    ours: Call,
+    peers: dict[str, tuple[float, Call]],
+    limit: float | None = None,
+    budget: float = 1.0,
+) -> None:
     """A row per peer. A slow peer may be given a smaller amount of the same work."""
-    rate, memory = work / seconds(ours), peak_megabytes(ours)
+    rate = work / seconds(ours, budget)
+    own = name, rate, peak_megabytes(ours), f"{rate / limit:.0%}" if limit else ""
     for peer, (peer_work, call) in peers.items():
-        peer_rate = peer_work / seconds(call)
-        row(name, rate, memory, peer, peer_rate, peak_megabytes(call) * work / peer_work, f"{_text(rate / peer_rate)}×")
+        peer_rate = peer_work / seconds(call, budget)
+        row(*own, peer, peer_rate, peak_megabytes(call) * work / peer_work, f"{_text(rate / peer_rate)}×")
+        own = ("",) * len(own)
+    if not peers:
+        row(*own, *[""] * 4)
 
 
 def race_heading(title: str, unit: str) -> None:
-    heading(title, "job", f"ours, {unit}", "MB", "peer", f"peer, {unit}", "MB", "ratio")
+    heading(title, "job", unit, "MB", "of the limit", "peer", unit, "MB", "ratio")
 
 
 @cache
@@ -107,3 +120,15 @@ def write_jpegs(folder: Path, count: int, height: int, width: int, classes: int 
 
 def megapixels(images: Tensor | list[Tensor]) -> float:
     return sum(image[0].numel() for image in images) / 1e6
+
+
+def in_a_process(code: str, *arguments: object) -> tuple[float, float]:
+    """The seconds that ``code`` takes in a new process with as many threads, and that process's peak resident MB."""
+    script = (
+        f"import sys, time\nstart = time.perf_counter()\n{code}\nelapsed = time.perf_counter() - start\n"
+        "print(elapsed, int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 1024 / 1e6)"
+    )
+    command, threads = [sys.executable, "-c", script, *map(str, arguments)], str(torch.get_num_threads())
+    done = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": threads}, capture_output=True, check=True)
+    elapsed, peak = map(float, done.stdout.split()[-2:])
+    return elapsed, peak

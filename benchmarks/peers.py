@@ -1,7 +1,9 @@
 """What people would write without lbptorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import torch
 from skimage.feature import local_binary_pattern
@@ -19,28 +21,60 @@ def unfold_histograms(images: Tensor, dtype: torch.dtype = torch.int64) -> Tenso
     return _count((bits * weights).sum(3, dtype=dtype).flatten(1, 2).long())
 
 
-def sliced_codes(images: Tensor) -> Tensor:
-    height, width = images.shape[2] - 2, images.shape[3] - 2
-    centres = images[:, :, None, 1:-1, 1:-1]
-    codes = images.new_zeros(len(images), 3, 3, height, width)
+def sliced_codes(images: Tensor, within: bool = False, radius: int = 1) -> Tensor:
+    height, width = images.shape[2] - 2 * radius, images.shape[3] - 2 * radius
+    centres, planes = images[:, :, None, radius:-radius, radius:-radius], images.unsqueeze(2 if within else 1)
+    codes = images.new_zeros(*images.shape[:2], planes.shape[2], height, width, dtype=torch.uint8)
     for bit, place in enumerate(_AROUND):
-        neighbours = images[:, None, :, place // 3 : place // 3 + height, place % 3 : place % 3 + width]
-        bits = neighbours >= centres
+        top, left = place // 3 * radius, place % 3 * radius
+        bits = planes[..., top : top + height, left : left + width] >= centres
         codes.add_(bits.to(torch.uint8) if torch.compiler.is_compiling() else bits.view(torch.uint8), alpha=2**bit)
-    return codes
+    return codes.flatten(1, 2)
 
 
-def sliced_histograms(images: Tensor, encode: Callable[[Tensor], Tensor] = sliced_codes) -> Tensor:
-    """The fastest form that we know in plain torch."""
-    codes = encode(images)
-    planes = codes.flatten(0, 2).flatten(1)
-    if images.is_cuda:
-        return _count(codes.flatten(1, 2).flatten(2).long())
-    return torch.stack([plane.bincount(minlength=256) for plane in planes]).view(-1, 9, 256) / planes.shape[1]
+def sliced_histograms(
+    images: Tensor,
+    encode: Callable[..., Tensor] = sliced_codes,
+    mask: Tensor | None = None,
+    cells: int | None = None,
+    **options: object,
+) -> Tensor:
+    """The fastest form that we know in plain torch. Few large histograms are best counted one by one."""
+    codes = encode(images, **options)
+    if mask is not None:
+        codes *= mask[:, None, 1:-1, 1:-1]  # as quick as a mask can be; bin 0 would still need a correction
+    if cells is not None or images.is_cuda:
+        return _count(_by_cell(codes, codes.shape[2] // (cells or 1), codes.shape[3] // (cells or 1)).long())
+    planes = codes.flatten(0, 1).flatten(1)
+    return torch.stack([plane.bincount(minlength=256) for plane in planes]).view(len(images), -1, 256) / planes.shape[1]
 
 
-def _count(codes: Tensor) -> Tensor:
-    zeros = torch.zeros(*codes.shape[:2], 256, device=codes.device)
+def pooled_histograms(images: Tensor, cell: int) -> Tensor:
+    """Ten bins for each cell, by a table as riu2 would be."""
+    codes = _by_cell(sliced_codes(F.pad(images, [1] * 4, "replicate")), cell, cell)
+    return _count((torch.arange(256, device=images.device) % 10).take(codes.long()), 10)
+
+
+def opencv_planes(images: Tensor, space: str) -> Tensor:
+    """OpenCV's conversion, the fastest that we know. It approximates, and it has no 16-bit Lab."""
+    if space == "rgb":
+        return images
+    pixels = (images / 65535 if images.dtype == torch.uint16 else images).permute(0, 2, 3, 1).flatten(0, 1)
+    planes = torch.from_numpy(cv2.cvtColor(pixels.cpu().numpy(), getattr(cv2, f"COLOR_RGB2{space.upper()}")))
+    return planes.unflatten(0, (len(images), -1)).permute(0, 3, 1, 2).to(images.device).contiguous()
+
+
+def on_threads(function: Callable[..., object], items: Iterable[object]) -> list[object]:
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(function, items))
+
+
+def _by_cell(codes: Tensor, height: int, width: int) -> Tensor:
+    return codes.unfold(2, height, height).unfold(3, width, width).flatten(1, 3).flatten(2)
+
+
+def _count(codes: Tensor, bins: int = 256) -> Tensor:
+    zeros = torch.zeros(*codes.shape[:2], bins, device=codes.device)
     return zeros.scatter_add(2, codes, torch.ones_like(codes, dtype=torch.float32)) / codes.shape[2]
 
 
