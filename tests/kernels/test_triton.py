@@ -53,10 +53,10 @@ def test_strips_cover_any_size(size):
     assert_same_codes(planes)
 
 
-@pytest.mark.parametrize("cells", [{"grid": (2, 1)}, {"cell_size": (9, 20)}], ids=str)
-def test_cells_shorter_than_a_strip_or_short_of_the_edge(cells):
+@pytest.mark.parametrize(("grid", "cell_size"), [((2, 1), None), (1, (9, 20))], ids=str)
+def test_cells_shorter_than_a_strip_or_short_of_the_edge(grid, cell_size):
     planes, mask = random_images(1, 1, 15, 37, levels=3).to(DEVICE), torch.rand(1, 15, 37, device=DEVICE) < 0.7
-    pattern = make_pattern(1, "within", "square", 8, 1, "none", "replicate", skip_zero=True, **cells)
+    pattern = make_pattern(1, "within", "square", 8, 1, "none", "replicate", grid, cell_size, True)
     assert torch.equal(*(ops.histograms(planes, mask, False, backend, pattern) for backend in ("triton", "reference")))
 
 

@@ -40,9 +40,11 @@ def _measure(images: View, tiling: Tiling, start: int, stop: int, out: Array) ->
                     differences(
                         scratch, tiling, point, centre_place(tiling, slot) + at, slot * tiling.area + at, size, values
                     )
-                    share, weight = out.dtype.type(1 / (point + 1)), out.dtype.type(point / (point + 1) / points)
+                    share, weight = out.dtype.type(1 / (point + 1)), out.dtype.type(point / (point + 1))
                     for i in range(size):
                         step = values[i] - means[i]
                         means[i] += step * share
                         sums[i] += step * weight * step
+                for i in range(size):
+                    sums[i] /= out.dtype.type(points)
             paste_tile(squares, tiling, index, out[image, slot])
