@@ -8,7 +8,7 @@ from torch import Tensor
 from lbptorch.functional.batching import Images, map_to_maps
 from lbptorch.functional.lbp import KERNEL_DTYPES, check_planes
 from lbptorch.kernels.dispatch import is_unobserved, kernels
-from lbptorch.kernels.reference.lbp import tap, windows
+from lbptorch.kernels.reference.lbp import windows
 from lbptorch.kernels.reference.soft import interpolated
 from lbptorch.kernels.values import check_finite
 from lbptorch.patterns.pattern import make_pattern
@@ -36,11 +36,12 @@ def lbp_variance(
                 batch if batch.dtype in KERNEL_DTYPES else batch.float(), pattern
             )
         around = windows(batch if batch.dtype == torch.float64 else batch.float(), pattern)
-        # Welford's running form: it holds two maps, not one per point, and a flat area gives exactly 0.
-        mean, squares = interpolated(around, pattern.samples[0]), torch.zeros_like(tap(around, (0, 0)))
-        for count, sample in enumerate(pattern.samples[1:], start=2):
-            step = interpolated(around, sample) - mean
-            mean, squares = mean.add(step, alpha=1 / count), squares.addcmul_(step, step, value=1 - 1 / count)
-        return squares / points
+        # Taken from the first neighbour, the sums hardly cancel, and are exact for 8-bit data on the square.
+        first = interpolated(around, pattern.samples[0])
+        sums, squares = torch.zeros_like(first), torch.zeros_like(first)
+        for sample in pattern.samples[1:]:
+            step = interpolated(around, sample) - first
+            sums, squares = sums.add_(step), squares.addcmul_(step, step)
+        return (squares - sums * sums / points) / points
 
     return map_to_maps(measure, planes)

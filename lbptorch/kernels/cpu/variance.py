@@ -28,23 +28,23 @@ def variances(planes: Tensor, pattern: Pattern) -> Tensor:
 @kernel
 def _measure(images: View, tiling: Tiling, start: int, stop: int, out: Array) -> None:
     scratch, squares = np.zeros(out.shape[1] * tiling.area, out.dtype), np.empty(tiling.area, out.dtype)
-    values, means, points = np.empty(_BLOCK, out.dtype), np.empty(_BLOCK, out.dtype), len(tiling.taps)
+    block, points = np.empty((3, _BLOCK), out.dtype), out.dtype.type(len(tiling.taps))
+    first, values, sums = block[0], block[1], block[2]
     for item in range(start, stop):
         image, index = divmod(item, len(tiling.tiles))
         length = load_tile(*images, tiling, image, index, scratch)
         for slot in range(out.shape[1]):
             for at in range(0, length, _BLOCK):
-                size, sums = uint64(min(_BLOCK, length - at)), squares[at : at + _BLOCK]
-                sums[:], means[:] = 0, 0
-                for point in range(points):
-                    differences(
-                        scratch, tiling, point, centre_place(tiling, slot) + at, slot * tiling.area + at, size, values
-                    )
-                    share, weight = out.dtype.type(1 / (point + 1)), out.dtype.type(point / (point + 1))
+                size, result = uint64(min(_BLOCK, length - at)), squares[at : at + _BLOCK]
+                centre, plane = centre_place(tiling, slot) + at, slot * tiling.area + at
+                result[:], sums[:] = 0, 0
+                differences(scratch, tiling, 0, centre, plane, size, first)
+                for point in range(1, len(tiling.taps)):
+                    differences(scratch, tiling, point, centre, plane, size, values)
                     for i in range(size):
-                        step = values[i] - means[i]
-                        means[i] += step * share
-                        sums[i] += step * weight * step
+                        step = values[i] - first[i]
+                        sums[i] += step
+                        result[i] += step * step
                 for i in range(size):
-                    sums[i] /= out.dtype.type(points)
+                    result[i] = (result[i] - sums[i] * sums[i] / points) / points
             paste_tile(squares, tiling, index, out[image, slot])
