@@ -1,15 +1,15 @@
 """Counts the byte codes of a tile.
 
 A core retires about one increment a cycle, so the aim is to need fewer, and to hide all else behind them. Between
-two planes most codes are 0 or 255, since one plane is the brighter. Quads of those are only tallied; the other
-quads join a queue, which is counted while later blocks are compared.
+two planes most codes are 0 or 255, since one plane is the brighter. Those are only tallied; the other codes
+join a queue, which is counted while later blocks are compared.
 """
 
 from numba import uint32, uint64
 
 from lbptorch.kernels.cpu.encode import first_eight
 from lbptorch.kernels.cpu.gather import fill
-from lbptorch.kernels.cpu.intrinsics import BLOCK, QUADS, queue_block
+from lbptorch.kernels.cpu.intrinsics import BLOCK, PACKS_BYTES, load_quad, queue_block
 from lbptorch.kernels.cpu.runtime import Array, helper
 from lbptorch.kernels.cpu.tiles import Tiling
 
@@ -19,7 +19,8 @@ _COPIES, _SPACING = 8, 256 + 16
 _TOTALS = _COPIES * _SPACING
 COUNTERS = _TOTALS + 256
 
-_SETTLED = 2  # blocks; reading the queue any closer to its tail would wait for the stores
+_STEP = 48 if PACKS_BYTES else 32  # codes counted beside each block
+_SETTLED = 2 * BLOCK  # codes; reading the queue any closer to its tail would wait for the stores
 _BATCH = 8  # blocks; shorter loops would mispredict their ends
 
 
@@ -66,28 +67,27 @@ def _count_blocks(
 ) -> None:
     first = head = tail = full = 0
     while first < blocks:
-        waiting = (tail - head) // QUADS - _SETTLED
+        waiting = (tail - head - _SETTLED) // _STEP
         if waiting >= _BATCH:
             last = min(first + waiting, blocks)
             for block in range(first, last):
                 tail, full = queue_block(scratch, centre, eight, block * BLOCK, keep, queue, tail, full)
-                head = _count_quads(queue, head, counters)
+                head = _count_step(queue, head, counters)
         else:
             last = min(first + 2 * _BATCH, blocks)
             for block in range(first, last):
                 tail, full = queue_block(scratch, centre, eight, block * BLOCK, keep, queue, tail, full)
-
         first = last
-    fill(queue, tail, QUADS, 0)
+    fill(queue, tail, _STEP, 0)
     while head < tail:
-        head = _count_quads(queue, head, counters)
-    counters[255] += 4 * full
+        head = _count_step(queue, head, counters)
+    counters[255] += full
 
 
 @helper(forceinline=True)
-def _count_quads(queue: Array, head: int, counters: Array) -> int:
-    for quad in range(QUADS):
-        codes = uint64(queue[uint64(head + quad)])
+def _count_step(queue: Array, head: int, counters: Array) -> int:
+    for quad in range(_STEP // 4):
+        codes = uint64(load_quad(queue, head + 4 * quad))
         for byte in range(4):
             counters[uint64((4 * quad + byte) % _COPIES * _SPACING) + (codes >> uint64(8 * byte) & uint64(255))] += 1
-    return head + QUADS
+    return head + _STEP

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-BLOCK = 32  # pixels
-QUADS = BLOCK // 4
+# With AVX-512 VBMI2 one instruction packs any choice of 64 bytes. Other cores shuffle eight lanes of four.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+PACKS_BYTES = "+avx512vbmi2" in _FEATURES
+BLOCK, _LANE = (64, 1) if PACKS_BYTES else (32, 4)  # pixels
+_LANES = BLOCK // _LANE
 
 _BYTE, _QUAD, _INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-
-# For each set of quads to leave out, given as bits, the places of the others.
-_REMAINING = np.argsort(np.arange(2**QUADS)[:, None] >> np.arange(QUADS) & 1, kind="stable").astype(np.uint8)
 
 
 @intrinsic
@@ -35,31 +35,31 @@ def write_block(typer: Any, values: Any, centre: Any, places: Any, at: Any, keep
 def queue_block(
     typer: Any, values: Any, centre: Any, places: Any, at: Any, keep: Any, out: Any, tail: Any, full: Any
 ) -> Any:
-    """As :func:`write_block`, but appends quads of codes at ``out[tail]``, leaving out those that are all 0 or all
-    255. Returns the new tail, and ``full`` plus the number that were all 255.
+    """As :func:`write_block`, but appends the codes at ``out[tail]``, leaving out lanes that are all 0 or all 255.
+    Returns the new tail, and ``full`` plus the number of 255s left out.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         block = _Block(context, builder, signature, arguments)
-        quads = builder.bitcast(block.codes(), ir.VectorType(_QUAD, QUADS))
-        plain, ones = (
-            builder.zext(builder.bitcast(builder.icmp_signed("==", quads, like), ir.IntType(QUADS)), _INDEX)
-            for like in (builder.ashr(quads, quads.type(31)), quads.type(-1))
-        )
-        orders = cgutils.make_bytearray(_REMAINING.tobytes())
-        table = context.insert_unique_const(builder.module, "remaining", orders)
-        row = builder.gep(table, [_INDEX(0), builder.mul(plain, _INDEX(QUADS))])
-        order = builder.zext(_load(builder, row, ir.VectorType(_BYTE, QUADS)), quads.type)
-        packed = quads
-        for place in map(_INDEX, range(QUADS)):  # LLVM makes one shuffle of this
-            chosen = builder.extract_element(quads, builder.extract_element(order, place))
-            packed = builder.insert_element(packed, chosen, place)
-        block.store(packed, 5, arguments[6])
-        added = builder.sub(_INDEX(QUADS), builder.ctpop(plain)), builder.ctpop(ones)
+        lanes = builder.bitcast(block.codes(), ir.VectorType(ir.IntType(8 * _LANE), _LANES))
+        varied = builder.icmp_unsigned(">", builder.add(lanes, lanes.type(1)), lanes.type(1))
+        block.store(block.packed(lanes, varied), 5, arguments[6])
+        chosen = varied, builder.icmp_signed("==", lanes, lanes.type(-1))
+        added = (builder.mul(builder.ctpop(_as_bits(builder, flags)), _INDEX(_LANE)) for flags in chosen)
         return context.make_tuple(builder, signature.return_type, list(map(builder.add, arguments[6:], added)))
 
     index = types.int64
     return types.UniTuple(index, 2)(values, index, places, index, keep, out, index, index), generate
+
+
+@intrinsic
+def load_quad(typer: Any, codes: Any, at: Any) -> Any:
+    """Four bytes in one load."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _load(builder, _Block(context, builder, signature, arguments).address(0, arguments[1]), _QUAD)
+
+    return types.uint32(codes, types.int64), generate
 
 
 @intrinsic
@@ -137,16 +137,38 @@ class _Block:
         builder, (_, centre, places, at, *_) = self.builder, self.arguments
         centres, octets = self.load(0, builder.add(centre, at)), ir.VectorType(_BYTE, BLOCK)
         neighbours = [self.load(0, builder.add(builder.extract_value(places, bit), at)) for bit in range(8)]
-        if isinstance(self.types[0].dtype, types.Float):  # summed as floats, or LLVM would narrow each bit by itself
-            weights = [
-                builder.select(builder.fcmp_ordered(">=", values, centres), values.type(2.0**bit), values.type(0.0))
-                for bit, values in enumerate(neighbours)
-            ]
+        are_floats = isinstance(self.types[0].dtype, types.Float)
+        compare = builder.fcmp_ordered if are_floats else builder.icmp_unsigned
+        bits, code = [compare(">=", values, centres) for values in neighbours], octets(0)
+        if PACKS_BYTES:  # a masked addition for each bit
+            for place, bit in enumerate(bits):
+                code = builder.select(bit, builder.add(code, octets(2**place)), code)
+        elif are_floats:  # summed as floats, or LLVM would narrow each bit by itself
+            weights = [builder.select(bit, centres.type(2.0**n), centres.type(0.0)) for n, bit in enumerate(bits)]
             code = builder.fptoui(reduce(builder.fadd, weights), octets)
         else:  # the mean with 255 or 0 shifts a bit in from the top, in one instruction
-            bits = [builder.sext(builder.icmp_unsigned(">=", values, centres), octets) for values in neighbours]
-            code = reduce(partial(_rounded_mean, builder), bits, octets(0))
+            code = reduce(partial(_rounded_mean, builder), [builder.sext(bit, octets) for bit in bits], code)
         return builder.and_(code, self.load(4, at))
+
+    def packed(self, lanes: Any, chosen: Any) -> Any:
+        """The chosen lanes first."""
+        builder, packed = self.builder, lanes.type(ir.Undefined)
+        if PACKS_BYTES:
+            kind = ir.FunctionType(lanes.type, [lanes.type, lanes.type, chosen.type])
+            compress = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.mask.compress.v64i8")
+            return builder.call(compress, [lanes, lanes, chosen])
+        orders = np.argsort(~np.arange(2**_LANES)[:, None] >> np.arange(_LANES) & 1, kind="stable").astype(np.uint8)
+        table = self.context.insert_unique_const(builder.module, "orders", cgutils.make_bytearray(orders.tobytes()))
+        row = builder.gep(table, [_INDEX(0), builder.mul(_as_bits(builder, chosen), _INDEX(_LANES))])
+        order = builder.zext(_load(builder, row, ir.VectorType(_BYTE, _LANES)), lanes.type)
+        for place in map(_INDEX, range(_LANES)):  # LLVM makes one shuffle of this
+            lane = builder.extract_element(lanes, builder.extract_element(order, place))
+            packed = builder.insert_element(packed, lane, place)
+        return packed
+
+
+def _as_bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(_LANES)), _INDEX)
 
 
 def _load(builder: Any, address: Any, vector: Any) -> Any:

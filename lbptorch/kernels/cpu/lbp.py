@@ -121,7 +121,7 @@ def _count(
 ) -> int:
     """Returns the cell whose counts went to ``spill``, or -1. Images in several parts are not normalised."""
     tiling, scratch, wide, places, byte, long = _workspace(size, setup)
-    selected, counters, queue = np.zeros(tiling.area, np.uint8), np.zeros(COUNTERS, np.uint32), long.view(np.uint32)
+    selected, counters = np.zeros(tiling.area, np.uint8), np.zeros(COUNTERS, np.uint32)
     keep, tiles = np.zeros(tiling.area, np.uint8) if tiling.skip_zero else selected, len(tiling.tiles)
     first, kept, selected_size = start * tiles // parts, 0, (0, 0)
     index, bins, rows = first % tiles, tiling.bins, out.reshape(len(out), len(tiling.pairs), -1)
@@ -149,7 +149,7 @@ def _count(
                 byte_bins(scratch, tiling, centre, places, length, keep, byte)
                 _add_to_cells(byte, keep, tiling, index, counts)
             else:
-                count_byte_codes(scratch, centre, places, tiling.adjacent, length, keep, queue, counters)
+                count_byte_codes(scratch, centre, places, tiling.adjacent, length, keep, byte, counters)
                 collect_counts(counters, kept, tiling, counts)
         if normalize and parts == 1 and index == tiles - 1:  # while the counts are in the cache
             to_shares(out[image])
