@@ -7,7 +7,7 @@ import cv2
 import threadpoolctl
 import torch
 
-from benchmarks import accuracy, files, histograms, inputs, interfaces, learning, search
+from benchmarks import accuracy, files, gpu_code, histograms, inputs, interfaces, learning, search
 
 QUICK = {
     "histograms": histograms.against_peers,
@@ -20,6 +20,7 @@ QUICK = {
     "extraction": files.extraction,
     "interfaces": interfaces.jobs,
     "startup": interfaces.start_up,
+    "gpu-code": gpu_code.instructions,
 }
 SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "labelling": accuracy.labelling, "layer": accuracy.layer}
 

@@ -32,8 +32,10 @@ def against_peers(device: str) -> None:
     def cdist(p: int, some: torch.Tensor) -> dict:
         return {"torch.cdist": (work(some), lambda: torch.cdist(some, gallery, p).topk(10, largest=False))}
 
+    def chi2(some: torch.Tensor) -> dict:
+        return {"scikit-learn": (work(some), partial(additive_chi2_kernel, some.cpu().numpy(), gallery.cpu().numpy()))}
+
     few = queries[:16]
-    chi2 = partial(additive_chi2_kernel, few.cpu().numpy(), gallery.cpu().numpy())
     jobs = [
         (
             "intersection",
@@ -44,8 +46,8 @@ def against_peers(device: str) -> None:
         ("l1", queries, faiss_search("L1", queries[:200]) or cdist(1, queries)),
         ("l2", queries, faiss_search("L2", queries) or cdist(2, queries)),
         ("l2", queries[:1], faiss_search("L2", queries[:1]) or cdist(2, queries[:1])),
-        ("chi2", queries[:300], {"scikit-learn": (work(few), chi2)}),
-        ("chi2", queries[:1], {"scikit-learn": (work(few), chi2)}),
+        ("chi2", queries[:300], chi2(few)),
+        ("chi2", queries[:1], chi2(queries[:1])),
         ("canberra", queries[:300], faiss_search("Canberra", few)),
         ("extended_canberra", queries[:300], faiss_search("Canberra", few)),
     ]

@@ -46,6 +46,21 @@ def test_without_any_writable_cache_folder(tmp_path):
     assert output.split() == [str(package / "__init__.py"), "255"]
 
 
+def test_a_core_without_wide_vectors():
+    """The other tests take whichever path this core has."""
+    code = """if True:
+        import lbptorch, torch
+        from lbptorch.kernels.cpu.intrinsics import PACKS_BYTES
+        torch.manual_seed(0)
+        images = torch.randint(9, (2, 3, 70, 90)) + torch.tensor([0, 3, 8]).view(3, 1, 1)
+        print(PACKS_BYTES)
+        for planes in (images.byte(), images.float()):
+            both = (lbptorch.lbp_histogram(planes, pairs="all", backend=name) for name in ("numba", "reference"))
+            print(torch.equal(*both))"""
+    output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CPU_NAME": "generic"})
+    assert output.split() == [b"False", b"True", b"True"]
+
+
 def test_heavy_libraries_wait_until_they_are_needed():
     code = """if True:
         import sys, lbptorch.cli
