@@ -66,7 +66,7 @@ def _sum_listed(x: Array, y: Array, listed: Array, out: Array, start: int, stop:
                 copy_row(y[listed[i, j + row]], 0, 1, rows[row], 0, x.shape[1])
             sums[:] = 0
             for first in range(0, x.shape[1], _BINS_AT_ONCE):
-                _add_block(square, None, x[i : i + 1], rows, offsets, offsets, None, 0, 0, first, sums)
+                _add_block(square, None, x[i : i + 1], rows, offsets, offsets, None, 0, 0, 1, first, sums)
             for row in range(count):
                 out[i, j + row] = sums[0, row]
 
@@ -82,16 +82,18 @@ def _kernel(term: str) -> Any:
         """Returns whether the values were in the safe range. Each row is checked once, while it is in the cache."""
         above, below = term_part(term, 0), term_part(term, 1)
         x_panels, checks, safe = -(-len(x) // _ROWS_AT_ONCE), divides and x.itemsize == 4, True
-        together = _ROWS_AT_ONCE if len(x) > 16 else 4  # few queries wait for memory, which is quickest in order
         for panel in range(start, stop):
             top, left = panel % x_panels * _ROWS_AT_ONCE, panel // x_panels * _ROWS_AT_ONCE
-            for group in range(left, min(left + _ROWS_AT_ONCE, len(y)), together):
+            # Few queries wait for memory, so each of a block's four rows then walks through its quarter in order.
+            quarter = -(-min(_ROWS_AT_ONCE, len(y) - left) // 4)
+            together = quarter if len(x) > 16 else 1
+            for group in range(left, left + quarter, together):
                 for first in range(0, x.shape[1], _BINS_AT_ONCE):
-                    for j in range(group, min(group + together, len(y)), 4):
+                    for j in range(group, group + together):
                         for i in range(top, min(top + _ROWS_AT_ONCE, len(x)), 2):
-                            _add_block(above, below, x, y, x_offsets, y_offsets, weights, i, j, first, out)
-                if checks and not top:
-                    safe &= _is_safe(y[group : group + together])
+                            _add_block(above, below, x, y, x_offsets, y_offsets, weights, i, j, quarter, first, out)
+            if checks and not top:
+                safe &= _is_safe(y[left : left + _ROWS_AT_ONCE])
             if checks and not left:
                 safe &= _is_safe(x[top : top + _ROWS_AT_ONCE])
         return safe
@@ -110,13 +112,14 @@ def _add_block(
     weights: Array | None,
     i: int,
     j: int,
+    apart: int,
     first: int,
     out: Array,
 ) -> None:
     """Two rows of x against four of y, with the eight sums in registers."""
     a, b = _row(x, x_offsets, i, first), _row(x, x_offsets, i + 1, first)
-    p, q = _row(y, y_offsets, j, first), _row(y, y_offsets, j + 1, first)
-    r, s = _row(y, y_offsets, j + 2, first), _row(y, y_offsets, j + 3, first)
+    p, q = _row(y, y_offsets, j, first), _row(y, y_offsets, j + apart, first)
+    r, s = _row(y, y_offsets, j + 2 * apart, first), _row(y, y_offsets, j + 3 * apart, first)
     length = min(_BINS_AT_ONCE, x.shape[1] - first)
     steps = uint64(length if bottom is None else length // 2)
     ap = aq = ar = as_ = bp = bq = br = bs = x.dtype.type(0)
@@ -128,12 +131,14 @@ def _add_block(
         as_, bs = as_ + _term(top, bottom, a, s, weights, at), bs + _term(top, bottom, b, s, weights, at)
     totals = (ap, aq, ar, as_), (bp, bq, br, bs)
     for row in range(min(2, len(x) - i)):
-        for column in range(min(4, len(y) - j)):
+        for column in range(4):
+            if j + column * apart >= len(y):
+                break
             total = totals[row][column]
             if bottom is not None and length % 2:  # the bin without a twin
                 one, other = (a, b)[row], (p, q, r, s)[column]
                 total += _above(top, one, other, weights, first, length - 1) / _below(bottom, one, other, length - 1)
-            out[uint64(i + row), uint64(j + column)] += total
+            out[uint64(i + row), uint64(j + column * apart)] += total
 
 
 @helper(forceinline=True)
