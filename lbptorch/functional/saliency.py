@@ -24,14 +24,24 @@ def _saliency(batch: Tensor) -> Tensor:
     grey = hard_planes(batch, "gray", "auto").float()
     if not len(grey):
         return grey
-    small = F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True)
-    spectrum = torch.fft.fft2(small)
-    amplitude = spectrum.abs().log1p()
-    residual = amplitude - F.avg_pool2d(F.pad(amplitude, [1] * 4, mode="circular"), 3, stride=1)
-    energy = torch.fft.ifft2(torch.polar(residual.exp(), spectrum.angle())).abs().square()
-
-    places = torch.arange(_SIDE, device=batch.device)
-    blur = (-((places[:, None] - places) / _BLUR).square() / 2).softmax(1)
-    saliency = F.interpolate((blur @ energy @ blur.T).float(), batch.shape[2:], mode="bilinear")
+    with torch.autocast("cpu" if grey.is_meta else grey.device.type, enabled=False):
+        energy = _residual_energy(F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True))
+    saliency = F.interpolate(energy, batch.shape[2:], mode="bilinear")
     is_flat = grey.amax((2, 3), keepdim=True) == grey.amin((2, 3), keepdim=True)
-    return torch.where(is_flat, 1, saliency / saliency.mean((2, 3), keepdim=True))
+    return saliency.div_(saliency.mean((2, 3), keepdim=True)).masked_fill_(is_flat, 1)
+
+
+def _residual_energy(small: Tensor) -> Tensor:
+    """In real arithmetic and matrix products, since torch's complex functions and pooling are slow."""
+    places = torch.arange(_SIDE, device=small.device)
+    apart = places[:, None] - places
+    box, blur = ((apart + 1) % _SIDE < 3).float() / 3, (-(apart.float() / _BLUR).square() / 2).softmax(1)
+
+    spectrum = torch.fft.fft2(small)
+    size = (spectrum.real.square() + spectrum.imag.square()).sqrt_()
+    amplitude = (size + 1).log_()
+    half = ..., slice(_SIDE // 2 + 1)  # the rest mirrors it
+    gain = (amplitude[half] - box @ amplitude @ box[half]).exp_()
+    is_zero = size[half] == 0  # such a frequency has the phase 0
+    residual = (spectrum[half] + is_zero) * (gain / (size[half] + is_zero))
+    return blur @ torch.fft.irfft2(residual).square_() @ blur.T

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from samples import random_images
+from scipy import ndimage
 
 import lbptorch
 from lbptorch import LBP, LBPSM, ColorHistogram, Join, LBPHistogram, LBPPool2d, lbp_histogram, pool_in_tiles
@@ -92,3 +93,15 @@ def test_lbpsm_counts_where_something_stands_out():
     assert salient[60:72, 20:32].all()
     assert salient.float().mean() < 0.25
     assert torch.equal(LBPSM()(image), LBPHistogram("gray")(image, salient))
+    with torch.autocast("cpu"):
+        assert torch.equal(lbptorch.saliency_map(image)[0] >= 1, salient)
+
+
+def test_saliency_is_the_spectral_residual():
+    image = random_images(1, 64, 64)
+    spectrum = np.fft.fft2(image[0].double().numpy())
+    amplitude = np.log1p(abs(spectrum))
+    residual = amplitude - ndimage.uniform_filter(amplitude, 3, mode="wrap")
+    energy = abs(np.fft.ifft2(np.exp(residual + 1j * np.angle(spectrum)))) ** 2
+    blurred, cover = (ndimage.gaussian_filter(x, 2.5, mode="constant", truncate=8) for x in (energy, energy * 0 + 1))
+    np.testing.assert_allclose(lbptorch.saliency_map(image)[0], blurred / cover / (blurred / cover).mean(), rtol=1e-3)
