@@ -16,8 +16,9 @@ _INSTRUCTIONS_WORTH_A_TABLE = 150
 def fused_levels(images: Tensor, space: str) -> tuple[Tensor | None, bool]:
     """The planes, or None if the space cannot be compiled; and whether all floats are known to lie in [0, 1]."""
     pixelwise, is_unchanged = kernels("pixelwise", "numba", _CPU), space == "rgb" or images.shape[1] == 1
-    if images.dtype == torch.float32 and (is_unchanged or _has_table(space)):
-        eight_bit = kernels("quantize", "numba", _CPU).quantize(images, only_exact=not is_unchanged)
+    dtype = _readable(images.dtype) if is_unchanged else images.dtype
+    if dtype == torch.float32 and (is_unchanged or _has_table(space)):
+        eight_bit = kernels("quantize", "numba", _CPU).quantize(images.float(), only_exact=not is_unchanged)
         if eight_bit is not None and is_unchanged:
             return eight_bit.contiguous(), True
         images = images if eight_bit is None else eight_bit

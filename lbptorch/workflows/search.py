@@ -20,7 +20,6 @@ from lbptorch.nn.files import PathLike
 from lbptorch.nn.storage import to_settings
 from lbptorch.patterns.options import check_choice, check_count
 from lbptorch.retrieval.compact import ROWS_FOR_EMBEDDING, ClassAwareIndex, CompactIndex
-from lbptorch.retrieval.metrics import RetrievalMetrics
 
 RANKINGS = ("auto", "compact", "class-aware", *METRICS)
 
@@ -87,6 +86,8 @@ def evaluate_store(
 
     Labels only score: the ranking never sees them. ARR, mAP and the curves look at the first ``depth`` hits.
     """
+    from lbptorch.retrieval.metrics import RetrievalMetrics  # torchmetrics would add seconds to every search
+
     store, target = _opened(store), chosen_device(device)
     store.check_whole()
     if len(store.collection.classes) < 2:

@@ -69,5 +69,6 @@ def test_heavy_libraries_wait_until_they_are_needed():
         layer = lbptorch.LBPHistogram()
         print(sorted({"numba", "kornia", "lightning", "triton", "torch._dynamo"} & set(sys.modules)))
         layer(torch.zeros(1, 3, 5, 5).byte())
-        print(sorted({"kornia", "lightning", "torch._dynamo"} & set(sys.modules)))"""
+        lbptorch.search_store
+        print(sorted({"kornia", "lightning", "torchmetrics", "torch._dynamo"} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "[]", "[]"]

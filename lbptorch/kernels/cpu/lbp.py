@@ -29,6 +29,7 @@ from lbptorch.patterns.pattern import Pattern
 __all__ = ["codes", "histograms", "mapped", "normalized", "strip_histograms"]
 
 _COMPARISONS_WORTH_A_THREAD = 2**23
+_CODE_DTYPES = {torch.uint8: np.uint8, torch.int32: np.int32, torch.int64: np.int64}
 _NO_SPILL = np.empty((0, 0), np.int32)
 
 Size = tuple[int, int]
@@ -44,10 +45,11 @@ class _Job(NamedTuple):
 
 def codes(planes: Tensor, pattern: Pattern) -> Tensor:
     (count, _, *size), images = planes.shape, flat_view(planes)
-    maps = planes.new_empty((count, pattern.pair_count, *pattern.map_size(*size)), dtype=pattern.code_dtype)
-    (setup, parts, grain, _), out = _job(pattern, images[0].dtype, *size), maps.numpy()
+    # NumPy asks for huge pages, which are several times as quick to touch for the first time.
+    out = np.empty((count, pattern.pair_count, *pattern.map_size(*size)), _CODE_DTYPES[pattern.code_dtype])
+    setup, parts, grain, _ = _job(pattern, images[0].dtype, *size)
     run_in_slices(lambda *items: _write(images, tuple(size), setup, parts, *items, out), count * parts, grain)
-    return maps
+    return torch.from_numpy(out)
 
 
 def histograms(planes: Tensor, mask: Tensor | None, normalize: bool, pattern: Pattern) -> Tensor:
