@@ -3,7 +3,6 @@
 from functools import partial
 
 import cv2
-import kornia
 import numpy as np
 import torch
 from skimage.feature import local_binary_pattern
@@ -93,9 +92,7 @@ def layers(device: str) -> None:
     for name, space, given in [("hsv", "hsv", images), ("lab", "lab", images), ("lab, finer floats", "lab", finer)]:
         others = {
             "OpenCV": partial(peers.opencv_planes, space=space),
-            "kornia": lambda x, to=getattr(kornia.color, f"rgb_to_{space}"): to(
-                x if x.is_floating_point() else x / 255
-            ),
+            "kornia": partial(peers.kornia_planes, space=space),
         }
         _race(f"convert_color, {name}", partial(lbp.convert_color, space=space), given, others)
 

@@ -26,7 +26,7 @@ def increments() -> float:
     """Counter increments a second, for random bytes in the first-level cache."""
     codes, threads = np.random.default_rng(0).integers(256, size=8192, dtype=np.uint8), torch.get_num_threads()
     with ThreadPoolExecutor(threads) as pool:
-        elapsed = seconds(lambda: list(pool.map(_increment, [codes.view(np.uint64)] * threads, [8192] * threads)))
+        elapsed = seconds(lambda: list(pool.map(_increment, [codes.view(np.uint64)] * threads, [8192] * threads)), 5)
     return threads * 8192 * len(codes) / elapsed
 
 
@@ -34,7 +34,7 @@ def increments() -> float:
 def multiply_adds() -> float:
     """A second, in a large float32 matrix product."""
     matrix = torch.rand(2048, 2048)
-    return 2048**3 / seconds(lambda: matrix @ matrix)
+    return 2048**3 / min(seconds(lambda: matrix @ matrix), seconds(lambda: matrix.numpy() @ matrix.numpy()))
 
 
 @cache

@@ -19,6 +19,8 @@ from torch import Tensor
 DATA = Path(os.environ["LBPTORCH_DATA"]) if "LBPTORCH_DATA" in os.environ else None
 Call = Callable[..., object]
 
+_ROUNDS = 2
+
 
 def seconds(call: Call, budget: float = 1.0) -> float:
     """The best of as many runs as fit the budget, at least two, after one to warm up."""
@@ -75,14 +77,14 @@ def race(
     budget: float = 1.0,
 ) -> None:
     """A row per peer. A slow peer may be given a smaller amount of the same work."""
-    rate = work / seconds(ours, budget)
+    runners = [(work, ours), *peers.values()]
+    # In turns, so that a busy spell of the machine does not fall on one side.
+    rounds = [[amount / seconds(call, budget / _ROUNDS) for amount, call in runners] for _ in range(_ROUNDS)]
+    rate, *peer_rates = map(max, zip(*rounds, strict=True))
     own = name, rate, peak_megabytes(ours), f"{rate / limit:.0%}" if limit else ""
-    for peer, (peer_work, call) in peers.items():
-        peer_rate = peer_work / seconds(call, budget)
+    for (peer, (peer_work, call)), peer_rate in zip(peers.items(), peer_rates, strict=True):
         row(*own, peer, peer_rate, peak_megabytes(call) * work / peer_work, f"{_text(rate / peer_rate)}×")
         own = ("",) * len(own)
-    if not peers:
-        row(*own, *[""] * 4)
 
 
 def race_heading(title: str, unit: str) -> None:

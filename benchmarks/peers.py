@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
+import kornia
 import numpy as np
 import torch
 from skimage.feature import local_binary_pattern
@@ -62,6 +63,10 @@ def opencv_planes(images: Tensor, space: str) -> Tensor:
     pixels = (images / 65535 if images.dtype == torch.uint16 else images).permute(0, 2, 3, 1).flatten(0, 1)
     planes = torch.from_numpy(cv2.cvtColor(pixels.cpu().numpy(), getattr(cv2, f"COLOR_RGB2{space.upper()}")))
     return planes.unflatten(0, (len(images), -1)).permute(0, 3, 1, 2).to(images.device).contiguous()
+
+
+def kornia_planes(images: Tensor, space: str) -> Tensor:
+    return getattr(kornia.color, f"rgb_to_{space}")(images if images.is_floating_point() else images / 255)
 
 
 def on_threads(function: Callable[..., object], items: Iterable[object]) -> list[object]:
