@@ -6,7 +6,8 @@ from torch import Tensor
 from lbptorch.color.spaces import SPACES
 
 # Exact halves, which I1I2I3 and hue are full of, come out of float64 a hair to either side.
-_TIE = 2**-30
+# The hair is thickest for the hue of a 16-bit colour next to grey.
+_TIES = {255: 2**-30, 65535: 2**-20}
 
 
 def full_scale(dtype: torch.dtype) -> int:
@@ -30,10 +31,11 @@ def nearest_8_bit(images: Tensor, stored_as: torch.dtype) -> tuple[Tensor, Tenso
 def exact_levels(images: Tensor, space: str, stored_as: torch.dtype | None = None) -> Tensor:
     """``stored_as`` is the dtype that float images had before they were widened."""
     top = full_scale(images.dtype)
+    tie = _TIES[top]
     if images.is_floating_point():
         whole, excess = nearest_8_bit(images, stored_as or images.dtype)
         rgb = torch.where(excess <= 0, whole.double() / 255, images.double()).clamp(0, 1)
     else:
         rgb = images.double() / top
-    in_ties = SPACES[space].shares(rgb) * (top / _TIE) + 0.5 / _TIE + 1  # ONNX export would drop a plain + _TIE
-    return (in_ties * _TIE).clamp(0, top).int().to(level_dtype(images.dtype))
+    in_ties = SPACES[space].shares(rgb) * (top / tie) + 0.5 / tie + 1  # ONNX export would drop a plain + tie
+    return (in_ties * tie).clamp(0, top).int().to(level_dtype(images.dtype))

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from lbptorch.functional.batching import Images, map_to_maps
 from lbptorch.functional.lbp import KERNEL_DTYPES, check_planes
@@ -31,7 +32,7 @@ def lbp_variance(
         check_planes(batch, pattern)
         if not torch.compiler.is_compiling() and not batch.is_meta:
             check_finite(batch, "the image")
-        if is_unobserved(batch) and batch.is_cpu and batch.numel() and not batch.requires_grad:
+        if is_unobserved(batch) and batch.is_cpu and batch.numel() and not _has_gradient(batch):
             return kernels("variance", "numba", batch.device).variances(
                 batch if batch.dtype in KERNEL_DTYPES else batch.float(), pattern
             )
@@ -45,3 +46,7 @@ def lbp_variance(
         return (squares - sums * sums / points) / points
 
     return map_to_maps(measure, planes)
+
+
+def _has_gradient(planes: Tensor) -> bool:
+    return planes.requires_grad or unpack_dual(planes).tangent is not None

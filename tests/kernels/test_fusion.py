@@ -32,6 +32,15 @@ def test_finer_colours_and_those_near_grey_black_and_white(space, dtype):
     assert is_the_definition((images.double() / 65535 if dtype.is_floating_point else images).to(dtype), space)
 
 
+@pytest.mark.parametrize("backend", ["numba", "reference"])
+def test_16_bit_hues_next_to_grey_round_half_up(backend):
+    blue, chroma = torch.randint(0, 65500, (300, 300)), torch.randint(1, 13, (300, 300))
+    rise = torch.randint(0, 1000, (300, 300)) % (chroma + 1)
+    images = torch.stack([blue + chroma, blue + rise, blue]).to(torch.uint16)
+    hues = convert_color(images, "hsv", backend=backend)[0]
+    assert torch.equal(hues.long(), (65535 * rise + 3 * chroma) // (6 * chroma))
+
+
 def test_floats_on_both_sides_of_every_half_level():
     halves = ((torch.arange(255) + 0.5) / 255).view(torch.int32)[:, None] + torch.arange(-9, 10, dtype=torch.int32)
     assert is_the_definition(halves.view(torch.float32).expand(3, -1, -1), "rgb")

@@ -6,6 +6,7 @@ import pytest
 import torch
 from samples import random_images
 from skimage.feature import local_binary_pattern
+from torch.autograd import forward_ad
 
 from lbptorch import LBP, LBPHistogram, lbp_codes, lbp_histogram, lbp_variance, pairwise_distance
 from lbptorch.color.spaces import SPACES
@@ -124,3 +125,17 @@ def test_variance_is_the_same_with_a_gradient(dtype, options):
     assert found.dtype == (dtype if dtype == torch.float64 else torch.float32)
     assert found[0, 0].eq(0).all()
     torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=1e-3)
+
+
+def test_variance_passes_a_forward_gradient():
+    planes, direction = torch.rand(2, 1, 9, 9, dtype=torch.float64)
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(lbp_variance(forward_ad.make_dual(planes, direction))).tangent
+    torch.testing.assert_close(tangent, (lbp_variance(planes + direction) - lbp_variance(planes - direction)) / 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"grid": 4}, {"temperature": 0.1}], ids=str)
+def test_a_mask_whose_true_is_255_as_in_pillow(backend, device, options):
+    image, mask = torch.randint(256, (3, 20, 20), device=device).byte(), torch.rand(20, 20, device=device) < 0.5
+    both = (lbp_histogram(image, m, backend=backend, **options) for m in (mask, (mask.byte() * 255).view(torch.bool)))
+    torch.testing.assert_close(*both)

@@ -58,3 +58,7 @@ def test_one_bad_image_is_named(image, message):
     for describe in (LBPHistogram(), LBPHistogram("hsv"), lbp_histogram):
         with pytest.raises(ValueError, match=message):
             describe([torch.rand(3, 9, 9), image, torch.rand(3, 11, 9)])
+
+
+def test_colour_histograms_of_images_without_pixels():
+    assert torch.equal(ColorHistogram()([torch.rand(3, 0, 8), torch.rand(3, 0, 9)]), torch.zeros(2, 3, 64))

@@ -71,8 +71,8 @@ def load_mask(
             fill(selected, y * tiling.pitch, width, 1)
     kept = int32(0)
     for i in range(uint64(length)):
-        kept = int32(kept + selected[i])
-        selected[i] *= 255
+        counts = selected[i] != 0  # a bool's byte need not be 1: Pillow's is 255
+        kept, selected[i] = int32(kept + counts), 255 * counts
     return kept
 
 

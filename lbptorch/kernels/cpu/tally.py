@@ -22,7 +22,7 @@ def value_counts(planes: Tensor, mask: Tensor | None, bins: int, layout: Array |
         edges = np.append(layout[:, 0], width)
     out = np.zeros((count * (len(edges) - 1), channels, bins), np.int32)
     arguments = *flat_view(planes.flatten(2)), *mask_view(None if mask is None else mask.flatten(1)[:, None]), edges
-    grain = _VALUES_WORTH_A_THREAD * len(out) // planes.numel()
+    grain = _VALUES_WORTH_A_THREAD * len(out) // max(planes.numel(), 1)
     run_in_slices(lambda start, stop: _count(*arguments, start, stop, out), len(out), grain)
     return torch.from_numpy(out.reshape(count, -1, channels, bins).sum(1, np.int32) if layout is None else out)
 
