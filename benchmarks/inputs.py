@@ -41,6 +41,7 @@ def histograms(device: str) -> None:
     }
     for name, space, given in [
         *((space, space, images) for space in ("yuv", "hsv", "lab")),
+        ("lab, flat", "lab", torch.zeros_like(images)),
         ("lab, noise", "lab", noise),
         ("lab, float k/255", "lab", images / 255),
         ("lab, finer floats", "lab", finer),
