@@ -17,7 +17,7 @@ def against_peers(device: str) -> None:
     if DATA is not None:
         outex = lbp.open_dataset(DATA / "Outex_TC_00013")
         batches["Outex"] = torch.stack([outex[number][0] for number in range(0, 1360, 2)])
-    limit = limits.increments() / 9e6 if device == "cpu" else None
+    limit = limits.megapixels(9, device)
     for name, batch in batches.items():
         images = batch.to(device)
         few = images[:: len(images) // (24 if device == "cpu" else 256)]

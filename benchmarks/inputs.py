@@ -49,7 +49,7 @@ def histograms(device: str) -> None:
     ]:
         cases[name] = lbp.LBPHistogram(space), given, lambda x, space=space: plain(peers.opencv_planes(x, space))
     for name, (layer, given, peer) in cases.items():
-        _race(name, layer, given, {"torch slices": peer}, _limit(9, device))
+        _race(name, layer, given, {"torch slices": peer}, limits.megapixels(9, device))
 
 
 def layers(device: str) -> None:
@@ -81,13 +81,13 @@ def layers(device: str) -> None:
         ("color_texture", lbp.color_texture(), images, 90, recipe),
         ("nine code maps", lbp.LBP(pairs="all"), images, None, peers.sliced_codes),
     ]:
-        _race(name, layer, given, {"torch slices": peer}, histograms and _limit(histograms, device))
+        _race(name, layer, given, {"torch slices": peer}, histograms and limits.megapixels(histograms, device))
 
     def each_plane(function: Call) -> Call:
         return lambda x: peers.on_threads(function, x.flatten(0, 1).cpu().numpy())
 
     counts = each_plane(lambda plane: cv2.calcHist([plane], [0], None, [64], [0, 256]))
-    _race("ColorHistogram", lbp.ColorHistogram(), images, {"OpenCV": counts}, _limit(3, device))
+    _race("ColorHistogram", lbp.ColorHistogram(), images, {"OpenCV": counts}, limits.megapixels(3, device))
     variances = each_plane(lambda plane: local_binary_pattern(plane, 8, 1, "var"))
     _race("lbp_variance, circle", partial(lbp.lbp_variance, shape="circle"), images, {"scikit-image": variances})
     for name, space, given in [("hsv", "hsv", images), ("lab", "lab", images), ("lab, finer floats", "lab", finer)]:
@@ -119,10 +119,6 @@ def _contents(device: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     images = natural(256, 128, 128).to(device)
     finer = (images + torch.rand(images.shape, device=device)) / 256
     return images, torch.randint_like(images, 256), (finer * 65535).int().to(torch.uint16), finer
-
-
-def _limit(histograms: int, device: str) -> float | None:
-    return limits.increments() / histograms / 1e6 if device == "cpu" else None
 
 
 def _race(name: str, layer: Call, given: Tensor, others: dict[str, Call], limit: float | None = None) -> None:

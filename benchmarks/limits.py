@@ -30,6 +30,11 @@ def increments() -> float:
     return threads * 8192 * len(codes) / elapsed
 
 
+def megapixels(histograms: int, device: str) -> float | None:
+    """A second, at one increment for each pixel and histogram."""
+    return increments() / histograms / 1e6 if device == "cpu" else None
+
+
 @cache
 def multiply_adds() -> float:
     """A second, in a large float32 matrix product."""

@@ -10,8 +10,6 @@ import lbptorch
 from lbptorch.cli.launch import launched_fabric
 from lbptorch.cli.output import check_replaceable, finish, save_figure, say
 
-_MOST_NAMED = 10
-
 
 def demo(options: Namespace) -> int:
     from lbptorch.workflows.demo import demo
@@ -23,6 +21,7 @@ def demo(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
+    from lbptorch.data.images import first_few
     from lbptorch.data.store import is_store
     from lbptorch.workflows.methods import method_named
 
@@ -45,7 +44,7 @@ def train(options: Namespace) -> int:
     classes = [repr(name) for name in result.data.classes]
     lines = [
         f"{len(classes)} classes, {learnt} training images, {len(names)} histograms",
-        "classes: " + ", ".join(classes if len(classes) <= _MOST_NAMED else [*classes[:_MOST_NAMED], "…"]),
+        f"classes: {first_few(classes)}",
         f"accuracy {result.accuracy:.2%} on {tested} test images" if tested else "no test images, so no score",
     ]
     return finish(options, summary, "\n".join(lines))

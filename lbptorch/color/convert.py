@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from lbptorch.color.fused import fused_levels
-from lbptorch.color.levels import exact_levels, full_scale, level_dtype, nearest_8_bit
+from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype, nearest_8_bit
 from lbptorch.color.spaces import HALF_LEVEL, SPACES
 from lbptorch.color.table import color_table
 from lbptorch.kernels.dispatch import choose_backend, define_op, kernels, routed
@@ -18,7 +18,7 @@ _PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**22}
 
 def to_levels(images: Tensor, space: str, backend: str) -> Tensor:
     """(N, 3, H, W) RGB to uint8 planes, or to uint16 planes from uint16."""
-    if _is_unchanged(images, space) and not images.is_floating_point():
+    if is_unchanged(images, space) and not images.is_floating_point():
         return images
     return _levels_op(images.detach(), space, backend)
 
@@ -29,7 +29,7 @@ def to_shares(images: Tensor, space: str | None) -> Tensor:
         images = images.float() / full_scale(images.dtype)
     elif images.dtype != torch.float64:
         images = images.float()
-    if space is None or _is_unchanged(images, space):
+    if space is None or is_unchanged(images, space):
         return images
     if torch.compiler.is_compiling() or images.is_meta:
         in_range = (images >= -HALF_LEVEL) & (images <= 1 + HALF_LEVEL)
@@ -45,10 +45,6 @@ def to_shares(images: Tensor, space: str | None) -> Tensor:
 def _shares(images: Tensor, space: str) -> Tensor:
     with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
         return SPACES[space].shares(images)
-
-
-def _is_unchanged(images: Tensor, space: str) -> bool:
-    return space == "rgb" or images.shape[1] == 1
 
 
 def _check_range(images: Tensor, space: str) -> None:
@@ -72,7 +68,7 @@ def _levels(images: Tensor, space: str, backend: str) -> Tensor:
     if not in_range:
         _check_range(images, space)
     if backend == "triton" and (eight_bit := _as_8_bit(images)) is not None:
-        if _is_unchanged(images, space):
+        if is_unchanged(images, space):
             return eight_bit.clone() if eight_bit is images else eight_bit
         table = color_table(space, images.device)
         planes = kernels("lookup", backend, images.device).lookup(eight_bit, table, len(SPACES[space].ranges))

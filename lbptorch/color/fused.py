@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lbptorch.color.levels import exact_levels, full_scale
+from lbptorch.color.levels import exact_levels, full_scale, is_unchanged
 from lbptorch.kernels.dispatch import kernels
 
 _CPU = torch.device("cpu")
@@ -15,11 +15,11 @@ _INSTRUCTIONS_WORTH_A_TABLE = 150
 
 def fused_levels(images: Tensor, space: str) -> tuple[Tensor | None, bool]:
     """The planes, or None if the space cannot be compiled; and whether all floats are known to lie in [0, 1]."""
-    pixelwise, is_unchanged = kernels("pixelwise", "numba", _CPU), space == "rgb" or images.shape[1] == 1
-    dtype = _readable(images.dtype) if is_unchanged else images.dtype
-    if dtype == torch.float32 and (is_unchanged or _has_table(space)):
-        eight_bit = kernels("quantize", "numba", _CPU).quantize(images.float(), only_exact=not is_unchanged)
-        if eight_bit is not None and is_unchanged:
+    pixelwise, only_rounds = kernels("pixelwise", "numba", _CPU), is_unchanged(images, space)
+    dtype = _readable(images.dtype) if only_rounds else images.dtype
+    if dtype == torch.float32 and (only_rounds or _has_table(space)):
+        eight_bit = kernels("quantize", "numba", _CPU).quantize(images.float(), only_exact=not only_rounds)
+        if eight_bit is not None and only_rounds:
             return eight_bit.contiguous(), True
         images = images if eight_bit is None else eight_bit
     loop = fused_loop(space, images.shape[1], images.dtype)

@@ -18,6 +18,10 @@ def level_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.uint16 if dtype == torch.uint16 else torch.uint8
 
 
+def is_unchanged(images: Tensor, space: str) -> bool:
+    return space == "rgb" or images.shape[1] == 1
+
+
 def nearest_8_bit(images: Tensor, stored_as: torch.dtype) -> tuple[Tensor, Tensor]:
     """The nearest k to each float value, and how far past its own rounding error the value is from k/255."""
     values = images if images.dtype == torch.float64 else images.float()

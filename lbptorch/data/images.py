@@ -33,10 +33,14 @@ class ImageError(ValueError):
         return {"path": self.name, "cause": self.cause}
 
 
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (", …" if len(names) > _MOST_NAMED else "")
+
+
 def joined_errors(errors: Sequence[ImageError]) -> ImageError:
     """The first error, naming others too, so that they need not be found one run at a time."""
     first, *others = errors
-    names = ", ".join(error.name for error in others[:_MOST_NAMED]) + (", …" if len(others) > _MOST_NAMED else "")
+    names = first_few([error.name for error in others])
     return ImageError(first.name, f"{first.cause}; {len(others)} more cannot be used: {names}") if others else first
 
 
