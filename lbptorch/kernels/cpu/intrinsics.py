@@ -1,4 +1,4 @@
-"""The steps that Numba's compiler does not find by itself, spelled out in portable vector operations."""
+"""The steps that Numba's compiler does not find by itself, spelled out in vector operations."""
 
 from functools import partial, reduce
 from typing import Any
