@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from lbptorch._utils.devices import with_float64
 from lbptorch.color.fused import fused_levels
 from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype, nearest_8_bit
 from lbptorch.color.spaces import HALF_LEVEL, SPACES
 from lbptorch.color.table import color_table
 from lbptorch.kernels.dispatch import choose_backend, define_op, kernels, routed
+from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.values import check_finite
 
 _PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**22}
@@ -61,6 +63,7 @@ def _empty_levels(images: Tensor, space: str, backend: str) -> Tensor:
     return images.new_empty(shape, dtype=level_dtype(images.dtype))
 
 
+@on_any_device("colours")
 def _levels(images: Tensor, space: str, backend: str) -> Tensor:
     backend, planes, in_range = choose_backend(backend, images.device) if images.numel() else "reference", None, False
     if backend == "numba":
@@ -73,9 +76,9 @@ def _levels(images: Tensor, space: str, backend: str) -> Tensor:
         table = color_table(space, images.device)
         planes = kernels("lookup", backend, images.device).lookup(eight_bit, table, len(SPACES[space].ranges))
     if planes is None:
-        planes, with_float64 = _empty_levels(images, space, backend), images.device if images.is_cuda else "cpu"
+        planes, device = _empty_levels(images, space, backend), with_float64(images.device)
         for part in _parts(images):
-            planes[part] = exact_levels(images[part].to(with_float64), space)
+            planes[part] = exact_levels(images[part].to(device), space)
     return planes
 
 

@@ -1,24 +1,25 @@
 """For CPUs: the definition of each conversion, compiled into one loop."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lbptorch._utils.devices import CPU
+from lbptorch._utils.once import once
 from lbptorch.color.levels import exact_levels, full_scale, is_unchanged
 from lbptorch.kernels.dispatch import kernels
 
-_CPU = torch.device("cpu")
 _INSTRUCTIONS_WORTH_A_TABLE = 150
 
 
 def fused_levels(images: Tensor, space: str) -> tuple[Tensor | None, bool]:
     """The planes, or None if the space cannot be compiled; and whether all floats are known to lie in [0, 1]."""
-    pixelwise, only_rounds = kernels("pixelwise", "numba", _CPU), is_unchanged(images, space)
+    pixelwise, only_rounds = kernels("pixelwise", "numba", CPU), is_unchanged(images, space)
     dtype = _readable(images.dtype) if only_rounds else images.dtype
     if dtype == torch.float32 and (only_rounds or _has_table(space)):
-        eight_bit = kernels("quantize", "numba", _CPU).quantize(images.float(), only_exact=not only_rounds)
+        eight_bit = kernels("quantize", "numba", CPU).quantize(images.float(), only_exact=not only_rounds)
         if eight_bit is not None and only_rounds:
             return eight_bit.contiguous(), True
         images = images if eight_bit is None else eight_bit
@@ -30,15 +31,15 @@ def fused_levels(images: Tensor, space: str) -> tuple[Tensor | None, bool]:
     return pixelwise.compute(loop, images.to(_readable(images.dtype)))
 
 
-@cache
+@once
 def fused_loop(space: str, channels: int, dtype: torch.dtype) -> Any:
     """None if it cannot be traced or disagrees with the definition, as it might with another version of kornia."""
-    pixelwise, convert = kernels("pixelwise", "numba", _CPU), partial(exact_levels, space=space, stored_as=dtype)
+    pixelwise, convert = kernels("pixelwise", "numba", CPU), partial(exact_levels, space=space, stored_as=dtype)
     try:
         loop = pixelwise.Loop(convert, channels, _readable(dtype))
     except (NotImplementedError, TypeError):
         return None
-    shares = torch.rand(1, channels, 1, 256, generator=torch.Generator().manual_seed(0), device=_CPU).square()
+    shares = torch.rand(1, channels, 1, 256, generator=torch.Generator().manual_seed(0), device=CPU).square()
     probe = (shares if dtype.is_floating_point else shares * full_scale(dtype)).to(_readable(dtype))
     return loop if torch.equal(pixelwise.compute(loop, probe)[0].int(), convert(probe).int()) else None
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lbptorch.kernels.dispatch import define_op, kernels, routed
+from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.reference import lbp as reference
 from lbptorch.kernels.reference import tally as reference_values
 from lbptorch.kernels.values import check_finite
@@ -67,6 +68,7 @@ def _empty_codes(planes: Tensor, backend: str, pattern: Pattern) -> Tensor:
     return planes.new_empty((planes.shape[0], pattern.pair_count, *size), dtype=pattern.code_dtype)
 
 
+@on_any_device("codes")
 def _codes(planes: Tensor, backend: str, pattern: Pattern) -> Tensor:
     """(N, pairs, H', W') codes."""
     module = kernels("lbp", backend, planes.device)
@@ -78,6 +80,7 @@ def _empty_histograms(planes: Tensor, mask: Tensor | None, normalize: bool, back
     return planes.new_empty(histogram_shape(planes, pattern), dtype=torch.float32 if normalize else torch.int64)
 
 
+@on_any_device("histograms")
 def _histograms(planes: Tensor, mask: Tensor | None, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
     """(N, pairs × cells, bins) float32 shares, or int64 counts."""
     module = kernels("lbp", backend, planes.device)
@@ -91,6 +94,7 @@ def _empty_mapped(counts: Tensor, normalize: bool, backend: str, pattern: Patter
     return counts.new_empty((*counts.shape[:-1], pattern.bins), dtype=torch.float32 if normalize else torch.int64)
 
 
+@on_any_device("histograms")
 def _mapped(counts: Tensor, normalize: bool, backend: str, pattern: Pattern) -> Tensor:
     """Histograms under the pattern's mapping, from the counts of its plain codes."""
     return kernels("lbp", backend, counts.device).mapped(counts, normalize, pattern)
@@ -100,6 +104,7 @@ def _empty_values(planes: Tensor, mask: Tensor | None, bins: int, backend: str) 
     return planes.new_empty((*planes.shape[:2], bins), dtype=torch.float32)
 
 
+@on_any_device("values")
 def _values(planes: Tensor, mask: Tensor | None, bins: int, backend: str) -> Tensor:
     """(N, C, bins) shares of the values of uint8 planes."""
     if not planes.numel():

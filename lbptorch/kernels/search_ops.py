@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lbptorch.kernels.dispatch import choose_backend, define_op, kernels
+from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.metrics import MEASURES
 from lbptorch.kernels.values import check_finite
 
@@ -47,6 +48,7 @@ def _empty_distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, 
     return x.new_empty(x.shape[0], y.shape[0])
 
 
+@on_any_device("distances")
 def _distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backend: str) -> Tensor:
     choose_backend(backend, x.device)
     check_features(x, y, weights, metric)
@@ -71,6 +73,7 @@ def _empty_nearest(
     return x.new_empty(x.shape[0], k), x.new_empty((x.shape[0], k), dtype=torch.int64)
 
 
+@on_any_device("distances")
 def _nearest(
     x: Tensor,
     y: Tensor,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lbptorch.kernels.constants import key_bins
 from lbptorch.kernels.dispatch import kernels
+from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.ops import define_pattern_op, histogram_shape
 from lbptorch.kernels.reference import soft as reference
 from lbptorch.kernels.reference.lbp import normalized, to_bins
@@ -45,6 +46,7 @@ def _empty_forward(planes: Tensor, lean: Tensor, mask: Tensor | None, backend: s
     return planes.new_empty(histogram_shape(planes, pattern))
 
 
+@on_any_device("soft histograms")
 def _forward(planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern) -> Tensor:
     module = kernels("soft", backend, planes.device)
     check_finite(planes, "the image")
@@ -59,6 +61,7 @@ def _empty_backward(
     return planes.new_zeros(planes.shape), lean.new_zeros(())
 
 
+@on_any_device("soft histograms")
 def _backward(
     gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, backend: str, pattern: Pattern
 ) -> tuple[Tensor, Tensor]:

@@ -6,10 +6,11 @@ All other codes share the last key.
 """
 
 import math
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lbptorch._utils.once import once
 
 MAX_POINTS = {"none": 63, "uniform": 64, "riu2": 64, "ri": 24}
 
@@ -28,7 +29,7 @@ def keyed_by_run(mapping: str, points: int) -> bool:
     return mapping in ("uniform", "riu2") and points > 8
 
 
-@cache
+@once
 def bin_table(mapping: str, ring: tuple[int, ...]) -> NDArray[np.int32]:
     """The bin of each key. ``ring`` lists the bits in their order around the centre."""
     points = len(ring)

@@ -3,7 +3,6 @@
 Every pair of rows is summed in the same order wherever it lies, so equal rows give equal sums.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from numba import uint64
 from torch import Tensor
 
+from lbptorch._utils.once import once
 from lbptorch.kernels.cpu.gather import copy_row
 from lbptorch.kernels.cpu.runtime import Array, helper, kernel
 from lbptorch.kernels.cpu.terms import TERMS, term_part
@@ -71,7 +71,7 @@ def _sum_listed(x: Array, y: Array, listed: Array, out: Array, start: int, stop:
                 out[i, j + row] = sums[0, row]
 
 
-@cache
+@once
 def _kernel(term: str) -> Any:
     divides = TERMS[term][1] is not None
 

@@ -1,13 +1,13 @@
 """Runs a fused :class:`Loop` over images, on the CPU."""
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 import torch
 from numba import uint8, uint32, uint64
 from torch import Tensor
 
+from lbptorch._utils.once import once
 from lbptorch.kernels.cpu.fusion.loop import RUN, Loop, call_loop
 from lbptorch.kernels.cpu.gather import copy_row
 from lbptorch.kernels.cpu.intrinsics import prefetch
@@ -31,7 +31,7 @@ def look_up(loop: Loop, images: Tensor) -> Tensor:
     return _run(lambda *job: _look_up(loop.address, table, *job), loop, images)[0]
 
 
-@cache
+@once
 def _table(loop: Loop) -> Array:
     """The entry at ``R << 16 | G << 8 | B`` holds one inverted byte per component, or 0 if it is not filled in."""
     return np.zeros(2**24, np.uint32)

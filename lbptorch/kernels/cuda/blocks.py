@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lbptorch.kernels.constants import on_device
+from lbptorch.kernels.cuda.launch import launch
 from lbptorch.kernels.cuda.pad import pad
 from lbptorch.kernels.reference.lbp import on_code_map
 from lbptorch.patterns.pattern import Pattern
@@ -46,9 +47,8 @@ class Launch:
         self.arguments = self.padded, selected, groups, _disguised(self.padded.stride()[:3]) + sizes
 
     def run(self, kernel: Any, *arguments: Any, **constants: Any) -> None:
-        with torch.cuda.device_of(self.padded):
-            step = self.padded.stride(3)
-            kernel[(self.programs,)](*self.arguments, *arguments, STEP=step, **self.constants, **constants)
+        step = self.padded.stride(3)
+        launch(kernel, self.programs, *self.arguments, *arguments, STEP=step, **self.constants, **constants)
 
 
 @lru_cache(maxsize=1024)
@@ -89,12 +89,15 @@ def _disguised(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple([~(2 * size) for size in sizes])
 
 
-def _group(pattern: Pattern, all_pairs: bool) -> list[tuple[int, int]]:
-    """The pairs that one program serves, as places in its row of ``_together`` or ``_apart``."""
+def _group(pattern: Pattern, all_pairs: bool) -> list[tuple[int, int, int]]:
+    """The pairs that one program serves.
+
+    Each is two places in its row of ``_together`` or ``_apart``, and the first pair that has the same neighbours.
+    """
     if not all_pairs:
-        return [(0, 0 if pattern.centres == pattern.neighbours else 1)]
-    place = _together(pattern)[0].tolist().index
-    return list(zip(map(place, pattern.centres), map(place, pattern.neighbours), strict=True))
+        return [(0, 0 if pattern.centres == pattern.neighbours else 1, 0)]
+    place, pairs = _together(pattern)[0].tolist().index, zip(pattern.centres, pattern.neighbours, strict=True)
+    return [(place(centre), place(around), pattern.neighbours.index(around)) for centre, around in pairs]
 
 
 def _together(pattern: Pattern) -> NDArray[np.int64]:

@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lbptorch.kernels.cuda.launch import launch
+
 _BINS = 32
 
 
@@ -19,15 +21,13 @@ def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor
     most_rows = (8 if "canberra" in term else 16) // (4 if x.dtype == torch.float64 else 1)  # more would spill
     x_rows = min(triton.next_power_of_2(len(x)), most_rows)
     y_rows = 512 if len(y) >= 2048 else 128  # four rows or one for each thread
-    grid = (triton.cdiv(len(x), x_rows) * triton.cdiv(len(y), y_rows),)
+    programs = triton.cdiv(len(x), x_rows) * triton.cdiv(len(y), y_rows)
     # The least bottom of a ratio. Where the bottom is 0 so is the top, and 0/0 is 0.
     floor = torch.finfo(x.dtype).tiny * (1 if term == "chi2" else torch.finfo(x.dtype).eps)
-    with torch.cuda.device_of(x):
-        _pair_sums[grid](
-            _by_bin(x, x_rows), _by_bin(y, y_rows), *means, weights, sums, len(x), len(y),
-            WIDTH=x.shape[1], TERM=term, FLOOR=floor, X_ROWS=x_rows, Y_ROWS=y_rows, BINS=_BINS,
-            maxnreg=255 if x.dtype == torch.float64 else None,  # or ptxas spills to reach a round number
-        )  # fmt: skip
+    launch(
+        _pair_sums, programs, _by_bin(x, x_rows), _by_bin(y, y_rows), *means, weights, sums, len(x), len(y),
+        WIDTH=x.shape[1], TERM=term, FLOOR=floor, X_ROWS=x_rows, Y_ROWS=y_rows, BINS=_BINS,
+    )  # fmt: skip
     return sums
 
 

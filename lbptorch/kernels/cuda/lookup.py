@@ -1,9 +1,10 @@
 """Looks 8-bit colours up in a table, in Triton."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from lbptorch.kernels.cuda.launch import launch
 
 _BLOCK = 1024
 
@@ -13,9 +14,8 @@ def lookup(images: Tensor, table: Tensor, components: int) -> Tensor:
     pixels = images.flatten(2)
     count, _, area = pixels.shape
     planes = images.new_empty(count, components, *images.shape[2:])
-    grid = (count * triton.cdiv(area, _BLOCK),)
-    with torch.cuda.device_of(images):
-        _look_up[grid](pixels, pixels.stride(), table, planes, area, COMPONENTS=components, BLOCK=_BLOCK)
+    programs = count * triton.cdiv(area, _BLOCK)
+    launch(_look_up, programs, pixels, pixels.stride(), table, planes, area, COMPONENTS=components, BLOCK=_BLOCK)
     return planes
 
 

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lbptorch.kernels.cuda.launch import launch
 from lbptorch.patterns.layout import source_indices
 from lbptorch.patterns.pattern import Pattern
 
@@ -18,10 +19,8 @@ def pad(planes: Tensor, pattern: Pattern) -> Tensor:
     rows, columns = (sources(length, pattern.padding, pattern.border, planes.device) for length in planes.shape[2:])
     padded = planes.new_empty(*planes.shape[:2], len(rows), len(columns))
     tiles = -(-len(rows) // _SIDE) * -(-len(columns) // _SIDE)
-    with torch.cuda.device_of(planes):
-        _pad[(len(planes) * planes.shape[1] * tiles,)](
-            planes, rows, columns, padded, *planes.stride(), *padded.shape[1:], SIDE=_SIDE
-        )
+    programs = len(planes) * planes.shape[1] * tiles
+    launch(_pad, programs, planes, rows, columns, padded, *planes.stride(), *padded.shape[1:], SIDE=_SIDE)
     return padded
 
 

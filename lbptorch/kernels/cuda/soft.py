@@ -1,7 +1,7 @@
 """Soft counts and their gradients in Triton. The backward pass computes the bits again, and stores none.
 
 A thread holds the chances of all of one pixel's bits. Codes are split into two halves of 16, whose outer product
-is one ``tl.dot``. Runs are walked one start at a time, by turning the ring of bits.
+is one matrix product. Runs are walked one start at a time, by turning the ring of bits.
 """
 
 from functools import lru_cache
@@ -34,24 +34,19 @@ def soft_gradients(
     launch = Launch(planes.contiguous(), mask, pattern, _BLOCK)
     # Pixels collect their gradients in fixed point, so the order in which programs add does not matter.
     # A pixel's sum stays below pairs × points × 4 times the largest gradient.
-    largest = gradient.abs().amax((1, 2, 3), keepdim=True).double().clamp(min=1e-200)
-    unit = largest * (pattern.pair_count * pattern.points * 2.0**-50)
+    largest = gradient.abs().amax((1, 2, 3), keepdim=True).clamp(min=torch.finfo(gradient.dtype).tiny)
+    unit = pattern.pair_count * pattern.points * 2.0**-50  # as a share of the largest
     fixed = torch.zeros_like(launch.padded, dtype=torch.int64)
     of_lean = planes.new_empty(len(planes), launch.programs // len(planes))
-    scaled = (gradient / unit).to(planes.dtype)
+    scaled = (gradient / largest / unit).to(planes.dtype)
     launch.run(_backward, lean, scaled, fixed, of_lean, SHARES=_shares(pattern.samples), **_constants(pattern))
-    of_planes = _unpad(fixed, pattern, *planes.shape[2:]) * unit
-    return of_planes.to(planes.dtype), (of_lean.sum(1) * unit.flatten()).sum().to(planes.dtype)
+    of_planes = _unpad(fixed, pattern, *planes.shape[2:]).to(planes.dtype) * unit * largest
+    return of_planes, (of_lean.sum(1) * unit * largest.flatten()).sum()
 
 
 def _constants(pattern: Pattern) -> dict[str, int]:
     lanes = triton.next_power_of_2(pattern.points) if pattern.keyed_by_run else 16
-    return {
-        "BY_RUN": pattern.keyed_by_run,
-        "KEYS": len(pattern.table),
-        "LANES": lanes,
-        "maxnreg": 255 if lanes > 16 else 168,
-    }
+    return {"BY_RUN": pattern.keyed_by_run, "KEYS": len(pattern.table), "LANES": lanes}
 
 
 @lru_cache(maxsize=256)
@@ -113,7 +108,7 @@ def _forward(
                 ones, zeros = _turned(ones), _turned(zeros)
         else:
             low, high = _half(1.0, ones, zeros, 0), _half(weight, ones, zeros, 4)
-            totals += tl.dot(tl.trans(stacked(high, 16)), stacked(low, 16), input_precision="ieee")
+            totals += _matrix_product(tl.trans(stacked(high, 16)), stacked(low, 16))
         first += THREADS
     out += part * KEYS
     if BY_RUN:
@@ -203,6 +198,15 @@ def _chances(
 
 
 @triton.jit
+def _matrix_product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
+    if left.dtype == tl.float64:  # tl.dot wants tensor cores for these, and then fails on a masked operand
+        product = tl.sum(left[:, :, None] * right[None, :, :], 1)
+    else:
+        product = tl.dot(left, right, input_precision="ieee")
+    return product
+
+
+@triton.jit
 def _spread(slopes: tl.tuple, at: tl.tensor, pitch: tl.tensor, STEP: tl.constexpr, SHARES: tl.constexpr) -> None:
     """Hand the bits' slopes to the pixels that they came from, with one atomic for each pixel."""
     collected = tl.zeros_like(slopes[0])
@@ -240,8 +244,8 @@ def _code_sums(gradient: tl.tensor, ones: tl.tuple, zeros: tl.tuple) -> tl.tuple
     by_code = tl.load(gradient + code, mask=code < 2 ** len(ones), other=0)
     whole = tl.full(ones[0].shape, 1, ones[0].dtype)
     low, high = _half(whole, ones, zeros, 0), _half(whole, ones, zeros, 4)
-    low_bits, total = _half_sums(low, tl.dot(stacked(high, 16), by_code, input_precision="ieee"))
-    high_bits, _ = _half_sums(high, tl.dot(stacked(low, 16), tl.trans(by_code), input_precision="ieee"))
+    low_bits, total = _half_sums(low, _matrix_product(stacked(high, 16), by_code))
+    high_bits, _ = _half_sums(high, _matrix_product(stacked(low, 16), tl.trans(by_code)))
     return low_bits + high_bits, total
 
 

@@ -5,6 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lbptorch.kernels.cuda.launch import launch
+
 _BLOCK = 4096
 
 
@@ -12,10 +14,21 @@ def value_counts(planes: Tensor, mask: Tensor | None, bins: int) -> Tensor:
     count, channels, height, width = planes.shape
     out = planes.new_zeros((count, channels, bins), dtype=torch.int32)
     selected = None if mask is None else mask.contiguous().view(torch.uint8)
-    grid = (count * channels * triton.cdiv(height * width, _BLOCK),)
-    with torch.cuda.device_of(planes):
-        _count[grid](planes.contiguous(), selected, out, height * width, CHANNELS=channels, BINS=bins, BLOCK=_BLOCK)
+    programs = count * channels * triton.cdiv(height * width, _BLOCK)
+    launch(_count, programs, planes.contiguous(), selected, out, height * width, channels, BINS=bins, BLOCK=_BLOCK)
     return out
+
+
+@triton.jit
+def tally(bins: tl.tensor, votes: tl.tensor, BINS: tl.constexpr) -> tl.tensor:
+    """How many of the values that have a vote fall into each bin.
+
+    ``tl.histogram`` gets no mask, since Triton 3.5 to 3.7 may reorder that apart from the values. Those without a
+    vote are counted in bin 0 instead, and taken off again.
+    """
+    values = tl.where(votes, bins.to(tl.int32), 0) & BINS - 1  # & spares a range check
+    left_out = tl.sum((~votes).to(tl.int32))
+    return tl.histogram(tl.ravel(values), BINS) - tl.where(tl.arange(0, BINS) == 0, left_out, 0)
 
 
 @triton.jit
@@ -35,6 +48,6 @@ def _count(
     values = tl.load(planes + plane * area + place, mask=counted, other=0).to(tl.int32)
     if mask is not None:
         counted &= tl.load(mask + plane // CHANNELS * area + place, mask=counted, other=0) != 0
-    local = tl.histogram(values * BINS >> 8, LOCAL_BINS, mask=counted)
+    local = tally(values * BINS >> 8, counted, LOCAL_BINS)
     bins = tl.arange(0, LOCAL_BINS)
     tl.atomic_add(out + plane * BINS + bins, local, mask=(bins < BINS) & (local > 0), sem="relaxed")
