@@ -13,9 +13,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = list(sys.argv[1:] if arguments is None else arguments)
     gc.set_threshold(100_000)  # collecting while torch and Numba load costs a tenth of a short command
     try:
-        if given[:1] == ["lightning"]:
+        options = None if given[:1] == ["lightning"] else parse(given)
+        import_module("lbptorch.cli.output").accept_any_text()
+        if options is None:
             return import_module("lbptorch.cli.lightning").run(given[1:])
-        options = parse(given)
         return getattr(import_module("lbptorch.cli.commands"), options.command)(options)
     except (OSError, ValueError, RuntimeError) as error:
         print(f"lbptorch: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import lbptorch
-from lbptorch.cli.launch import launched_fabric
+from lbptorch.cli.launch import launch_processes
 from lbptorch.cli.output import check_replaceable, finish, save_figure, say
 
 
@@ -73,8 +73,7 @@ def extract(options: Namespace) -> int:
 
     features = method_named(options.method, options.space).features
     images = lbptorch.open_dataset(options.images, options.layout)
-    fabric = launched_fabric(options.device, options.devices)
-    device = options.device if fabric is None else fabric.device
+    fabric, device = launch_processes(options.device, options.devices)
     result = lbptorch.extract(
         images, options.out, features, device=device, prune=options.prune, fabric=fabric, progress=True
     )

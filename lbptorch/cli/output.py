@@ -1,5 +1,6 @@
 """Where the commands' results go: data to standard output and files, remarks to standard error."""
 
+import io
 import json
 import re
 import sys
@@ -12,6 +13,12 @@ from lbptorch.nn.files import check_file_or_absent
 
 # What an earlier run left near the start of its file.
 _MARKS = {"model": rb'{"lbptorch":"{\"format\": \"model\"', "predictions": b"path,label,probability"}
+
+
+def accept_any_text() -> None:
+    """Files and pipes get UTF-8, whatever the code page. What a terminal cannot show, or is not text, is escaped."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
 
 
 def check_replaceable(path: Path | None, kind: str) -> None:
@@ -30,8 +37,7 @@ def finish(options: Namespace, summary: dict[str, Any], text: str, failures: Seq
     for failure in failures:
         say(f"failed: {failure['path']}: {failure['cause']}")
     if options.json or text:
-        output = json.dumps(summary, default=list) if options.json else text.rstrip("\n")
-        print(output.encode(errors="backslashreplace").decode())  # a file's name need not be UTF-8
+        print(json.dumps(summary, default=list) if options.json else text.rstrip("\n"))
     return 1 if failures else 0
 
 

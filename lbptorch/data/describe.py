@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from lbptorch._utils.devices import Device, chosen_device, placed
 from lbptorch.data.collection import Collection, Item
 from lbptorch.data.images import ImageError, joined_errors
 from lbptorch.nn.base import evaluating
 
 T = TypeVar("T")
-Device = torch.device | str | None
 
 _IMAGES_PER_TASK = {"cpu": 64, "cuda": 256}
 _PIXELS_PER_BATCH = {"cpu": 2**21, "cuda": 2**25}
@@ -28,15 +28,6 @@ class Outcome:
     note: Any = None  # what ``load`` gave with the image
     row: Tensor | None = None
     cause: str | None = None  # of a failure
-
-
-def chosen_device(device: Device) -> torch.device:
-    """By default, CUDA if there is one."""
-    if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if (named := torch.device(device)).type == "cuda" and (named.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"there is no device {named}: torch finds {torch.cuda.device_count()} CUDA devices")
-    return named
 
 
 def describe_collection(
@@ -80,6 +71,7 @@ def describe_each(
 ) -> Iterator[Outcome]:
     """The outcome of each item, in order. ``load`` gives a note, and the image unless it is to be passed over."""
     target = chosen_device(device)
+    features = placed(features, target)
     kind, threads = "cuda" if target.type == "cuda" else "cpu", torch.get_num_threads()
 
     def work(task: Sequence[Item]) -> list[Outcome]:
@@ -102,7 +94,6 @@ def describe_each(
 
     size = max(min(_IMAGES_PER_TASK[kind], len(items) // (4 * threads)), 1)
     tasks = [items[start : start + size] for start in range(0, len(items), size)]
-    features.to(target)
     with evaluating(features), tqdm(total=len(items), unit="image", disable=not progress, leave=False) as bar:
         for outcomes in _in_order(work, tasks, threads) if len(tasks) > 1 else map(work, tasks):
             bar.update(len(outcomes))
@@ -135,7 +126,8 @@ def _describe_batch(batch: list[tuple[Tensor, Outcome]], features: nn.Module, de
     """Give each outcome its image's row, or the cause if the descriptor refuses the image."""
     images, outcomes = zip(*batch, strict=True)
     if device.type == "cuda":
-        images = tuple(image if image.is_cuda else image.pin_memory() for image in images)
+        with torch.cuda.device(device):  # or pinning would claim memory on the first card, as a new thread's own
+            images = tuple(image if image.is_cuda else image.pin_memory() for image in images)
     try:
         rows = features([image.to(device, non_blocking=True) for image in images]).cpu()
     except ValueError as error:

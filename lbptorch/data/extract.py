@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import filelock
+import torch
 from torch.utils.data import Dataset
 
+from lbptorch._utils.devices import Device, chosen_device
 from lbptorch.data import shards
 from lbptorch.data.collection import Collection
-from lbptorch.data.describe import Device, chosen_device
 from lbptorch.data.recognize import open_dataset
 from lbptorch.data.sources import DatasetSource, FileSource, Source
 from lbptorch.data.store import INDEX_GLOB, MANIFEST, SHARD_GLOB, STORE_VERSION, is_store, read_manifest
@@ -40,6 +41,9 @@ class Team(Protocol):
     @property
     def world_size(self) -> int: ...
 
+    @property
+    def device(self) -> torch.device: ...
+
     def broadcast(self, obj: Any, src: int = 0) -> Any: ...
 
 
@@ -66,11 +70,12 @@ def extract(
 
     Args:
         features: the descriptor; by default :func:`color_texture`.
-        device: by default CUDA if there is one.
+        device: by default the ``fabric``'s, or else the current CUDA device if there is one.
         prune: allow a run that removes more than half of the stored rows.
         fabric: a launched ``lightning.Fabric``, to share the work among its processes.
     """
-    team, folder, device = fabric or _Alone(), Path(out), chosen_device(device)
+    team, folder = fabric or _Alone(), Path(out)
+    device = chosen_device(fabric.device if device is None and fabric is not None else device)
     features = color_texture() if features is None else features
     if not isinstance(features, Descriptor):
         raise TypeError(f"features must be a descriptor, such as LBPHistogram(), got {type(features).__name__}")

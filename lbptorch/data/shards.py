@@ -15,8 +15,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lbptorch._utils.devices import Device
 from lbptorch.data.collection import Item
-from lbptorch.data.describe import Device, describe_each
+from lbptorch.data.describe import describe_each
 from lbptorch.data.sources import Record, Source
 from lbptorch.data.store import STORE_VERSION, read_features
 from lbptorch.nn.descriptor import Descriptor

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lbptorch._utils.devices import with_float64
 from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.functional.batching import Images, map_to_maps, map_to_rows
 from lbptorch.functional.color import CHANNELS_LAST_HINT, soft_planes
@@ -130,6 +131,8 @@ def check_softness(temperature: float | Tensor | None, straight_through: bool) -
 
 def batch_codes(planes: Tensor, pattern: Pattern, backend: str) -> Tensor:
     check_planes(planes, pattern)
+    if _lacks_float64(planes, pattern):
+        return batch_codes(planes.cpu(), pattern, "auto").to(planes.device)
     return ops.codes(comparable(planes), backend, pattern)
 
 
@@ -142,6 +145,9 @@ def hard_histograms(
 ) -> Tensor:
     """(N, pairs × cells, bins) of a batch, or of the images of a strip."""
     pattern.check_countable()
+    if _lacks_float64(planes, pattern):
+        on_cpu = planes.cpu(), None if mask is None else mask.cpu()
+        return hard_histograms(*on_cpu, layout, pattern, "auto", normalize).to(planes.device)
     if layout is None:
         check_planes(planes, pattern)
         return ops.histograms(comparable(planes), mask, normalize, backend, pattern)
@@ -192,7 +198,17 @@ def comparable(planes: Tensor) -> Tensor:
     return _widened(planes)
 
 
+def _lacks_float64(planes: Tensor, pattern: Pattern) -> bool:
+    """Exact codes of wide integers, and of floats on the circle, are worked out in float64."""
+    if planes.is_cpu:
+        return False
+    is_wide_integer = planes.itemsize > 2 and not planes.is_floating_point()
+    needs_it = is_wide_integer or (pattern.interpolates and planes.dtype not in (torch.uint8, torch.uint16))
+    return needs_it and with_float64(planes.device) != planes.device
+
+
 def _widened(planes: Tensor) -> Tensor:
     if planes.is_complex():
         raise TypeError(f"planes must hold real numbers, got {planes.dtype}")
-    return planes.float() if planes.itemsize <= 2 else planes.double()
+    is_wide = planes.itemsize > 2 and with_float64(planes.device) == planes.device
+    return planes.double() if is_wide else planes.float()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lbptorch._utils.devices import with_float64
 from lbptorch.functional.distance import as_features, histogram_intersection, shares
 from lbptorch.functional.labels import Labels, as_labels, group_numbers, rows_by_label
 from lbptorch.kernels.values import check_finite
@@ -28,7 +29,8 @@ def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
     classes = [rows for rows in rows_by_label(as_labels(labels, scaled)) if len(rows) > 1]
     if not classes:
         raise ValueError("scoring histograms needs a class with at least two images")
-    return torch.stack([_mean_intersection(scaled[rows]) for rows in classes]).mean(0).to(scaled.dtype)
+    scores = torch.stack([_mean_intersection(scaled[rows]) for rows in classes]).mean(0)
+    return scores.to(scaled.dtype).to(scaled.device)
 
 
 def separation_scores(histograms: Tensor, labels: Labels) -> Tensor:
@@ -36,7 +38,7 @@ def separation_scores(histograms: Tensor, labels: Labels) -> Tensor:
     two images of a class and between any two images. It is 0 for a histogram that tells nothing.
     """
     within = 1 - histogram_scores(histograms, labels)
-    overall = 1 - _mean_intersection(as_shares(histograms)).to(within.dtype)
+    overall = 1 - _mean_intersection(as_shares(histograms)).to(within.dtype).to(within.device)
     return torch.where(overall > 1e-6, 1 - within / overall, 0)
 
 
@@ -83,7 +85,7 @@ def as_shares(histograms: Tensor) -> Tensor:
 
 def _mean_intersection(scaled: Tensor) -> Tensor:
     """Over all pairs of images, without forming them: a sorted value is the minimum against all that follow."""
-    count = len(scaled)
+    count, scaled = len(scaled), scaled.to(with_float64(scaled.device))
     followers = torch.arange(count - 1, -1, -1, device=scaled.device, dtype=torch.float64)
     sums = [followers @ histogram.sort(0).values.sum(1).double() for histogram in scaled.unbind(1)]
     return torch.stack(sums) / (count * (count - 1) / 2)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lbptorch._utils.devices import sparing_float64, with_float64
 from lbptorch.functional.distance import as_features
 from lbptorch.functional.labels import Labels, as_labels, group_numbers
 from lbptorch.kernels.values import check_finite
@@ -56,13 +57,14 @@ class Fitted(Configured):
         if not len(x):
             raise ValueError(f"{type(self).__name__} cannot be fitted on no rows")
         check_finite(x, "a feature")
+        device, x = x.device, x.to(with_float64(x.device))
         labels = None if y is None else as_labels(y, x)
         apart = None if groups is None else group_numbers(groups, x, labels)
         self.template = x.new_empty(0)  # a fit that fails leaves no half-changed state in use
         with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
             self._fit(x, labels, apart)
         self.template = x.new_empty(0, *x.shape[1:])
-        return self
+        return self.to(device)
 
     @property
     def is_fitted(self) -> bool:
@@ -100,12 +102,14 @@ class Fitted(Configured):
             changed = fn(tensor)
             return tensor.to(changed.device) if changed.dtype in (torch.float16, torch.bfloat16) else changed
 
-        return super()._apply(keeping_precision, recurse)
+        return super()._apply(sparing_float64(keeping_precision), recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):
             if prefix + name in state_dict:
-                setattr(self, name, torch.empty_like(state_dict[prefix + name], device=buffer.device))
+                saved = state_dict[prefix + name]
+                device = with_float64(buffer.device) if saved.dtype == torch.float64 else buffer.device
+                setattr(self, name, torch.empty_like(saved, device=device))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 

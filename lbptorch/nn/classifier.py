@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lbptorch.functional.batching import Images
 from lbptorch.functional.labels import Labels
-from lbptorch.nn.base import Configured
+from lbptorch.nn.base import Configured, Fitted
 from lbptorch.nn.descriptor import Descriptor
 from lbptorch.nn.kernel_ridge import KernelRidge
 from lbptorch.nn.recipe import color_texture
@@ -68,6 +68,8 @@ class ImageClassifier(Configured):
         if isinstance(images, Tensor) and images.ndim == 3:
             return self(images[None])[0]
         rows = self.kept_features()(images)
+        if isinstance(self.head, Fitted):  # descriptors run wherever the images are, and the scores go there too
+            return self.head(rows.to(self.head.template.device)).to(rows.device)
         return self.head(rows if hasattr(self.head, "fit") else rows.flatten(1))
 
     def predict(self, images: Images) -> Tensor:

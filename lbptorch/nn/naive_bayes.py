@@ -40,9 +40,11 @@ class NaiveBayes(Head):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self._like_fitted(x)
-        rows = self._scaled(x).to(self.linear.dtype)
+        rows = self._scaled(x).to(self.linear.device).to(self.linear.dtype)  # float64 may have stayed on the CPU
         scores = rows @ self.linear.T + self.bias
-        return (scores + rows.square() @ self.quadratic.T if self.kind == "gaussian" else scores).to(x.dtype)
+        if self.kind == "gaussian":
+            scores = scores + rows.square() @ self.quadratic.T
+        return scores.to(x.dtype).to(x.device)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         labels = self._required(y)

@@ -46,7 +46,7 @@ def pool_in_tiles(
             planes = hard_planes(_gather(image, rows, columns).to(device)[None], layer.space, layer.backend)
             if rows.min() < 0 or columns.min() < 0:  # zeros pad the planes, not the RGB image
                 inside = torch.from_numpy((rows[:, None] >= 0) & (columns >= 0)).to(device)
-                planes = (planes.double() * inside).to(planes.dtype)
+                planes = (planes if planes.is_floating_point() else planes.long()).mul(inside).to(planes.dtype)
             pooled = torch.cat([part(_trimmed(planes[0], margin - reach)) for reach, part in on_planes]).cpu()
             result = pooled.new_empty(len(pooled), *cells) if result is None else result
             result[:, top : top + steps[0], left : left + steps[1]] = pooled

@@ -1,9 +1,13 @@
 """Every retrieval metric from one search."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from lbptorch._utils.devices import sparing_float64
 from lbptorch.functional.labels import Labels, as_labels
 from lbptorch.patterns.options import check_count
 from lbptorch.retrieval.index import Index
@@ -57,7 +61,7 @@ class RetrievalMetrics(Metric):
             )
         step = max(_HITS_AT_ONCE // self.depth, 1)
         for part in zip(hit_labels.split(step), labels.split(step), relevant.split(step), strict=True):
-            self._add(*part)
+            self._add(*(values.to(self.found.device) for values in part))
 
     def search(self, index: Index, queries: Tensor | None = None, labels: Labels | None = None) -> None:
         """Update from a search of ``index``; without queries, each gallery row asks with itself left out."""
@@ -76,6 +80,9 @@ class RetrievalMetrics(Metric):
         overall = self._means(*(values.sum(0) for values in sums))
         by_class = {f"class_{name}": values for name, values in self._means(*sums).items()}
         return overall | by_class | {"confusion": self.confusion.long()}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> Any:
+        return super()._apply(sparing_float64(fn), exclude_state)
 
     def _add(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor) -> None:
         is_hit = hit_labels == labels[:, None]

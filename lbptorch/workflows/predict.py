@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from lbptorch.data.describe import Device, chosen_device, describe_items
+from lbptorch._utils.devices import Device, chosen_device, placed
+from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError
 from lbptorch.data.recognize import given_images
 from lbptorch.nn.classifier import ImageClassifier
@@ -26,7 +27,7 @@ def predict_files(
 ) -> Iterator[Prediction | ImageError]:
     """For each image in these files, folders and CSV lists, in order: its class, or why it has none."""
     images, target = given_images(paths), chosen_device(device)
-    model.to(target)
+    model = placed(model, target)
     described = zip(images.items, describe_items(images, model.kept_features(), target, progress), strict=True)
     while batch := list(islice(described, _ROWS_AT_ONCE)):
         rows = [row for _, row in batch if not isinstance(row, ImageError)]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lbptorch.data.describe import Device, chosen_device, describe_items
+from lbptorch._utils.devices import CPU, Device, chosen_device
+from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError, joined_errors
 from lbptorch.data.recognize import given_images
 from lbptorch.data.store import INDEX_GLOB, FeatureStore
@@ -138,7 +139,7 @@ def _index(store: FeatureStore, ranking: str, device: torch.device) -> CompactIn
     path = store.path / INDEX_GLOB.replace("*", hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20])
     with suppress(OSError, ValueError):
         return type(index).load(path, device)
-    sample = store.features(sample_rows(len(store), ROWS_FOR_EMBEDDING, torch.device("cpu"))).to(device)
+    sample = store.features(sample_rows(len(store), ROWS_FOR_EMBEDDING, CPU)).to(device)
     index.fit_in_batches(sample, store.shards(), store.collection.labels if ranking == "class-aware" else None)
     with suppress(OSError):  # a read-only store is searched all the same
         index.save(path)

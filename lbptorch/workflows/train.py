@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from lbptorch._utils.devices import Device, chosen_device, device_of
 from lbptorch.data.collection import Collection
-from lbptorch.data.describe import Device, chosen_device, describe_collection
+from lbptorch.data.describe import describe_collection
 from lbptorch.data.recognize import open_dataset
 from lbptorch.data.store import FeatureStore, is_store
 from lbptorch.nn.classifier import ImageClassifier
@@ -44,12 +45,13 @@ def train(
         method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
             ``"palai"``; or a classifier of your own.
         test_fraction: of each class, held out with ``seed`` if the data has no split of its own.
-        device: by default CUDA if there is one.
+        device: where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where
+            your own classifier was.
     """
     model = method_named(method) if isinstance(method, str) else method
     if not isinstance(model, ImageClassifier):
         raise TypeError(f"method must be a name or an ImageClassifier(features, head), got {type(model).__name__}")
-    target = chosen_device(device)
+    target, home = chosen_device(device), device_of(model)
     found, store = _opened(data)
     if store is not None:
         store.check_whole()
@@ -77,7 +79,7 @@ def train(
     if test_rows := found.rows("test"):
         predicted = model.head.predict(describe(test_rows, model.kept_features())).cpu()
         confusion.index_put_((truth[test_rows], predicted), torch.tensor(1), accumulate=True)
-    return Training(model.eval(), found, confusion)
+    return Training(model.to(home).eval(), found, confusion)
 
 
 def _opened(data: PathLike | Collection | FeatureStore) -> tuple[Collection, FeatureStore | None]:
