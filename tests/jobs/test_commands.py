@@ -58,6 +58,14 @@ def test_predict_goes_on_past_a_bad_file_and_overwrites_no_input(run, textures, 
     assert "choose another name" in run("train", textures, "--out", bad, status=2)
 
 
+def test_redirected_output_is_utf_8_whatever_the_code_page(run, textures, tmp_path, monkeypatch):
+    run("train", textures, "--method", "porebski", "--out", tmp_path / "model")
+    query = shutil.copy(textures / "grass/0.png", tmp_path / "草地 é.png")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252", write_through=True))
+    assert main(["predict", str(tmp_path / "model"), str(query)]) == 0
+    assert written.getvalue().decode().splitlines()[1] == f"{query},grass,"
+
+
 def test_extract_search_and_evaluate(run, textures, tmp_path):
     photos, store, plots = shutil.copytree(textures, tmp_path / "photos"), tmp_path / "store", tmp_path / "plots"
     (photos / "grass").rename(photos / "=$gr{ass$")
@@ -103,6 +111,8 @@ def test_mistakes_get_one_line(run, textures, tmp_path):
     assert "takes a folder" in run("train", textures, "--plots", image, status=2)
     assert "is a file" in run("extract", textures, "--out", image, status=2)
     assert "no device cuda:99" in run("train", textures, "--device", "cuda:99", status=2)
+    assert "cannot use the device xpu" in run("train", textures, "--device", "xpu", status=2)
+    assert "at least 1" in run("extract", textures, "--out", tmp_path / "store", "--devices", 0, status=2)
     assert "either query images or" in run("search", tmp_path, status=2)
 
 

@@ -41,6 +41,12 @@ def test_opcheck(name):
     assert set(torch.library.opcheck(getattr(torch.ops.lbptorch, name), ARGUMENTS[name]).values()) == {"SUCCESS"}
 
 
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_the_compiler_keeps_the_ops_out_of_cuda_graphs(name):
+    test_every_op_is_listed()
+    assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.lbptorch, name).default.tags
+
+
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_triton_kernels_compile_without_spills(capability):
     pytest.importorskip("triton")
@@ -53,17 +59,3 @@ def test_triton_kernels_compile_without_spills(capability):
     assert [one for one in compiled if one["spilled"]] == []
     binaries = {one["case"]: one["binary"] for one in compiled}
     assert binaries["nine of another size"] == binaries["nine torch.uint8"]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("layer", [lbptorch.LBPHistogram("lab"), lbptorch.LBPNZ(), lbptorch.color_texture()])
-def test_on_a_gpu_uint8_needs_no_host_synchronisation(layer):
-    images = random_images(4, 3, 65, 130)
-    expected, on_gpu = layer(images), images.cuda()
-    layer(on_gpu)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        found = layer(on_gpu)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert torch.equal(found.cpu(), expected)

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -25,12 +24,20 @@ def test_dataloader_workers(context):
     assert torch.get_num_threads() == 2
 
 
-def test_several_threads_fill_one_colour_table():
-    torch.set_num_threads(2)
-    batches = [random_images(3, 3, 150, 150, levels=50) + 20 * n for n in range(8)]
-    with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lbptorch.LBPHistogram("xyz"), batches))
-    assert torch.equal(torch.cat(found), lbptorch.LBPHistogram("xyz", backend="reference")(torch.cat(batches)))
+def test_several_threads_share_a_cold_start_and_fill_one_colour_table():
+    code = """if True:
+        import torch, lbptorch
+        from concurrent.futures import ThreadPoolExecutor
+        from lbptorch.kernels.cpu import pixelwise
+        loops, tables, make_loop, look_up = [], set(), pixelwise.Loop, pixelwise._look_up
+        pixelwise.Loop = lambda *given: loops.append(given) or make_loop(*given)
+        pixelwise._look_up = lambda loop, table, *job: tables.add(table.ctypes.data) or look_up(loop, table, *job)
+        batches = [(torch.randint(50, (3, 3, 150, 150)) + 20 * n).byte() for n in range(8)]
+        with ThreadPoolExecutor(8) as pool:
+            found = torch.cat(list(pool.map(lambda batch: lbptorch.convert_color(batch, "lab"), batches)))
+        expected = lbptorch.convert_color(torch.cat(batches), "lab", backend="reference")
+        print(len(loops), len(tables), torch.equal(found, expected))"""
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"1", b"1", b"True"]
 
 
 def test_without_any_writable_cache_folder(tmp_path):

@@ -1,0 +1,115 @@
+"""The compiled Triton kernels against the loop oracle. Each setting compiles a kernel, so they are few."""
+
+import random
+
+import oracle
+import pytest
+import torch
+from samples import random_histograms, random_images
+from torch.testing import assert_close
+
+import lbptorch as lbp
+from lbptorch.kernels.metrics import METRICS
+
+pytestmark = pytest.mark.gpu
+
+NINE = [(centre, neighbour) for centre in range(3) for neighbour in range(3)]
+
+
+@pytest.mark.parametrize("pairs", [NINE, NINE[::4]], ids=["nine", "three"])
+def test_plain_counts_of_a_photo_that_ends_inside_a_block(photo, pairs):
+    """Triton 3.5 to 3.7 moved such counts to other bins, and kept their total."""
+    image = photo[None, :, :39, :45].contiguous()
+    found = lbp.lbp_histogram(image.cuda(), pairs=pairs, normalize=False, backend="triton")
+    assert torch.equal(found.cpu(), oracle.counts(image, pairs, 256))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_settings(seed):
+    pick = random.Random(seed)
+    options = {"mapping": ["none", "uniform", "none", "riu2", "ri"][seed % 5], "radius": pick.choice([1, 2])}
+    options["border"] = pick.choice(["valid", "zeros", "reflect", "replicate", "circular"])
+    if seed % 3:
+        options |= {"shape": "circle", "points": pick.choice([4, 7, 10, 12]), "radius": pick.choice([1, 1.5, 2])}
+    pairs = pick.sample(NINE, pick.randint(1, 3))
+    dtype = [torch.uint8, torch.uint16, torch.uint8, torch.float32][seed % 4]
+    size, levels = (pick.randint(9, 40), pick.randint(9, 50)), pick.choice([3, 256])
+    planes = random_images(2, 3, *size, dtype=torch.uint8 if dtype.is_floating_point else dtype, levels=levels)
+    given = planes / 255 if dtype.is_floating_point else planes
+    given = given.contiguous(memory_format=pick.choice([torch.contiguous_format, torch.channels_last])).cuda()
+    cells = {"grid": (pick.randint(1, 2), pick.randint(1, 3)), "skip_zero": pick.random() < 0.5}
+    mask = pick.choice([None, torch.rand(2, *size) < 0.6])
+    counts = lbp.lbp_histogram(given, mask, pairs=pairs, normalize=False, backend="triton", **options, **cells)
+    assert torch.equal(counts.cpu(), oracle.counts(planes, pairs, counts.shape[2], mask, **options, **cells))
+    if seed < 3:
+        codes = lbp.lbp_codes(given, pairs=pairs, backend="triton", **options)
+        assert torch.equal(codes.cpu().long(), oracle.codes(planes, pairs, **options))
+
+
+def test_counts_of_values_under_a_mask():
+    images, mask = random_images(2, 3, 67, 71), torch.rand(2, 67, 71) < 0.5
+    found = lbp.ColorHistogram("rgb", 64, backend="triton")(images.cuda(), mask)
+    pixels = images[1, 2][mask[1]]
+    assert torch.equal(found[1, 2].cpu(), (pixels.long() // 4).bincount(minlength=64) / len(pixels))
+
+
+@pytest.mark.usefixtures("_with_and_without_float64")
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float32], ids=str)
+def test_colours(dtype):
+    images = torch.rand(2, 3, 33, 35) if dtype == torch.float32 else random_images(2, 3, 33, 35, dtype=dtype)
+    found = lbp.convert_color(images.cuda(), "lab", backend="triton")
+    assert torch.equal(found.cpu(), lbp.convert_color(images, "lab", backend="reference"))
+
+
+@pytest.mark.usefixtures("_with_and_without_float64")
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_what_is_exact_only_in_float64(dtype, backend):
+    planes, options = (torch.randn(1, 1, 7, 8) * 1e9).to(dtype), {"shape": "circle", "points": 5}
+    codes = lbp.lbp_codes(planes.cuda(), backend=backend, **options)
+    counts = lbp.lbp_histogram(planes.cuda(), normalize=False, backend=backend, **options)
+    assert (codes.is_cuda, counts.is_cuda) == (True, True)
+    assert torch.equal(codes.cpu().long(), oracle.codes(planes, [(0, 0)], **options))
+    assert torch.equal(counts.cpu(), oracle.counts(planes, [(0, 0)], 32, **options))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("options", [{}, {"shape": "circle", "points": 9, "mapping": "riu2"}], ids=str)
+def test_soft_counts_and_their_gradients_under_a_mask(options, dtype):
+    planes, whole = torch.rand(1, 2, 9, 11, dtype=dtype), torch.ones(9, 11, dtype=torch.bool)
+    settings = {"pairs": [(1, 0)], "normalize": False, "border": "reflect"} | options
+    found = lbp.lbp_histogram(planes.cuda(), whole, temperature=0.1, backend="triton", **settings)
+    expected = oracle.soft_counts(planes, [(1, 0)], found.shape[2], 0.1, 0.5 / 255, border="reflect", **options)
+    assert_close(found.cpu().double(), expected, atol=1e-4, rtol=1e-4)
+
+    mask, weights, results = torch.rand(9, 11) < 0.7, torch.randn(found.shape, dtype=dtype), []
+    for device, backend in (("cuda", "triton"), ("cpu", "reference")):
+        given = [tensor.to(device).requires_grad_() for tensor in (planes.clone(), torch.tensor(0.1, dtype=dtype))]
+        soft = lbp.lbp_histogram(given[0], mask, temperature=given[1], backend=backend, **settings)
+        results.append([one.cpu() for one in (soft, *torch.autograd.grad(soft, given, weights.to(device)))])
+    tolerance = 1e-9 if dtype == torch.float64 else 1e-3
+    assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_distances(metric):
+    x, y, weights = random_histograms(3, 3, 15), random_histograms(131, 3, 15), [0.5, 0.0, 2.0]
+    x[0], y[0], y[1] = 0, 0, x[1]
+    found = lbp.pairwise_distance(x.cuda(), y.cuda(), metric=metric, weights=weights, backend="triton").cpu()
+    assert_close(found, torch.tensor([[oracle.distance(a, b, metric, weights) for b in y] for a in x]).float())
+    assert found[0, 0] == found[1, 1] == 0
+    hits = lbp.nearest(x.cuda(), y.cuda(), 4, metric=metric, weights=weights, backend="triton")
+    assert torch.equal(hits.indices.cpu(), found.sort(dim=1, stable=True).indices[:, :4])
+
+
+@pytest.mark.parametrize("layer", [lbp.LBPHistogram("lab"), lbp.LBPNZ(), lbp.color_texture()], ids=["lab", "nz", "all"])
+def test_uint8_needs_no_host_synchronisation(layer, photo):
+    images = photo[None, :, :24, :28].contiguous()
+    on_gpu = images.cuda()
+    layer(on_gpu)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = layer(on_gpu)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(found.cpu(), layer(images))
