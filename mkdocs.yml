@@ -7,6 +7,7 @@ nav:
   - layers.md
   - large-datasets.md
   - lightning.md
+  - devices.md
   - conventions.md
   - switching.md
   - papers.md
