@@ -4,33 +4,15 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import cv2
-import numpy as np
-import torch
 from torch import Tensor
 
+from lbptorch.data.decoding.errors import ImageError as ImageError
+from lbptorch.data.decoding.formats import SUFFIXES
+from lbptorch.data.decoding.opened import Bands, open_image
 from lbptorch.nn.files import PathLike
 
-# The last row cannot be decoded. Such files are listed all the same, to be reported rather than overlooked.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".dib", ".tif", ".tiff", ".webp", ".gif", ".jp2", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".ras", ".sr", ".im1"),
-    *(".heic", ".heif", ".jxl", ".psd", ".tga"),
-)
 _LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _MOST_NAMED = 10
-
-
-class ImageError(ValueError):
-    """An image that cannot be used; ``cause`` says why."""
-
-    def __init__(self, name: object, cause: str = "") -> None:  # a DataLoader rebuilds it from the message alone
-        super().__init__(f"{name}: {cause}" if cause else name)
-        self.name, self.cause = str(name), cause
-
-    @property
-    def failure(self) -> dict[str, str]:
-        return {"path": self.name, "cause": self.cause}
 
 
 def first_few(names: Sequence[str]) -> str:
@@ -44,32 +26,18 @@ def joined_errors(errors: Sequence[ImageError]) -> ImageError:
     return ImageError(first.name, f"{first.cause}; {len(others)} more cannot be used: {names}") if others else first
 
 
-def read_image(path: PathLike) -> Tensor:
-    """Decode a file, by its content, to (3, H, W) RGB: uint8, or uint16 for 16-bit data.
+def read_image(path: PathLike, bands: Bands = None) -> Tensor:
+    """Decode a file, by its content, to (3, H, W) RGB: uint8, or uint16 for more than 8 bits.
 
-    EXIF rotation is applied, grey is repeated and alpha is dropped. A cut-off file, a file of floats and an
-    image of more than 2³⁰ pixels each raise a ``ValueError`` that names the file.
+    A stored rotation is applied, grey is repeated and what is transparent reads as on white. ``bands="all"``, or a
+    list of numbers from 0, gives (C, H, W) as stored instead. A file that is cut off, has more bands or pages than a
+    picture, or has more than 2³⁰ pixels raises a ``ValueError`` that names the file and the cause.
     """
-    return decode_image(Path(path).read_bytes(), path)
+    return decode_image(Path(path).read_bytes(), path, bands)
 
 
-def decode_image(content: bytes, name: object) -> Tensor:
-    if not content:
-        raise ImageError(name, "the file is empty")
-    try:
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    except cv2.error as error:
-        is_large = "CV_IO_MAX_IMAGE" in str(error)
-        cause = "too large: the limit is 2^30 pixels, 2^20 a side" if is_large else f"cannot be decoded: {error.err}"
-        raise ImageError(name, cause) from error
-    if pixels is None:
-        raise ImageError(name, "cannot be decoded: it is cut off, damaged, or in an unsupported format")
-    if pixels.dtype not in (np.uint8, np.uint16):
-        raise ImageError(name, f"holds {pixels.dtype} pixels; only unsigned 8-bit and 16-bit images are read")
-    # Asked for RGB, OpenCV 4 leaves a 16-bit TIFF unwritten. The kernels are faster on planes anyway.
-    planes = np.empty((3, *pixels.shape[:2]), pixels.dtype)
-    cv2.split(pixels, list(planes[::-1]))
-    return torch.from_numpy(planes)
+def decode_image(content: bytes, name: object, bands: Bands = None) -> Tensor:
+    return open_image(content, name, bands).decode()
 
 
 def find_images(root: Path) -> list[str]:
@@ -80,7 +48,7 @@ def find_images(root: Path) -> list[str]:
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().endswith(SUFFIXES)
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:

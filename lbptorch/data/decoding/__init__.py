@@ -1,0 +1,1 @@
+"""Image files to tensors. ``formats`` picks a reader, which describes the file; ``picture`` makes RGB of its bands."""
