@@ -11,7 +11,7 @@ from PIL.SunImagePlugin import SunImageFile
 from lbptorch.data.decoding.errors import CutOffError
 from lbptorch.data.decoding.stored import Array, Stored, bands_first, grey_or_rgb
 
-_PLAIN_LAYOUTS = {"BGR": 3, "L": 1}
+_PIXEL_BYTES = {"BGR": 3, "BGRX": 4, "L": 1}
 # OpenCV leaves the low bits of a 16-bit BMP's colours at zero, where Pillow fills them.
 _STORED_BITS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
 
@@ -27,24 +27,14 @@ class StrictStream(BytesIO):
 
 
 def open_bmp(content: bytes) -> Stored:
-    image = BmpImageFile(StrictStream(content))
-    codec, _, offset, arguments = image.tile[0]
-    assert isinstance(arguments, tuple)
-    layout, stride, direction = arguments
-    stored = from_pillow(image)
+    stored = _open_rows(BmpImageFile(StrictStream(content)), content)
     if stored.alpha == "straight":
         stored.alpha = "straight unless empty"
-    if codec != "raw":
-        return stored
-    if offset + stride * stored.height > len(content):
-        raise CutOffError
-    bands, read = stored.bands, stored.read
-    if _PLAIN_LAYOUTS.get(layout) == bands and stride >= bands * stored.width:  # a view saves two copies
-        shape = (bands, stored.height, stored.width)
-        stored.read = lambda _: np.ndarray(shape, np.uint8, content, offset, (1, stride, bands))[::-1, ::direction]
-    elif layout in _STORED_BITS:
-        stored.read = lambda _: read(0) & np.array(_STORED_BITS[layout], np.uint8)[:, None, None]
     return stored
+
+
+def open_sun_raster(content: bytes) -> Stored:
+    return _open_rows(SunImageFile(StrictStream(content)), content)
 
 
 def open_gif(content: bytes) -> Stored:
@@ -52,8 +42,22 @@ def open_gif(content: bytes) -> Stored:
     return from_pillow(image, image.n_frames)
 
 
-def open_sun_raster(content: bytes) -> Stored:
-    return from_pillow(SunImageFile(StrictStream(content)))
+def _open_rows(image: ImageFile, content: bytes) -> Stored:
+    """Uncompressed rows in the usual layouts are viewed in place, which saves two copies."""
+    stored = from_pillow(image)
+    codec, _, offset, arguments = image.tile[0]
+    if codec != "raw" or not isinstance(arguments, tuple):
+        return stored
+    layout, stride, direction = (*arguments, 1)[:3]
+    if offset + stride * stored.height > len(content):
+        raise CutOffError
+    step, read = _PIXEL_BYTES.get(layout), stored.read
+    if step and stride >= step * stored.width:
+        rows = np.ndarray((stored.bands, stored.height, stored.width), np.uint8, content, offset, (1, stride, step))
+        stored.read = lambda _: rows[::-1, ::direction]
+    elif layout in _STORED_BITS:
+        stored.read = lambda _: read(0) & np.array(_STORED_BITS[layout], np.uint8)[:, None, None]
+    return stored
 
 
 def from_pillow(image: ImageFile, frames: int = 1) -> Stored:

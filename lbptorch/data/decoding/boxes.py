@@ -9,7 +9,7 @@ import numpy as np
 from lbptorch.data.decoding.bitmaps import from_pillow
 from lbptorch.data.decoding.errors import CutOffError
 from lbptorch.data.decoding.orientation import exif_orientation
-from lbptorch.data.decoding.stored import Array, Stored, bands_first, grey_or_rgb
+from lbptorch.data.decoding.stored import Array, Stored, bands_first, declared_white, grey_or_rgb
 
 _CODESTREAM_START, _CODESTREAM_END = b"\xff\x4f\xff\x51", b"\xff\xd9"
 _FIRST_DEPTH_AT = 42
@@ -37,7 +37,7 @@ def open_heic(content: bytes) -> Stored:
     def read(page: int) -> Array:
         return bands_first(np.asarray(images[page]))
 
-    stored = grey_or_rgb(height, width, len(first.mode.partition(";")[0]), read, maximum=_maximum(depth))
+    stored = grey_or_rgb(height, width, len(first.mode.partition(";")[0]), read, maximum=declared_white(depth))
     stored.pages, stored.pages_are_called = len(images), "pictures"
     stored.pages_are_alike = len({(image.size, image.mode) for image in images}) == 1
     if first.premultiplied_alpha:
@@ -53,7 +53,7 @@ def open_jpeg2000(content: bytes) -> Stored:
         _check_length(content)
     # Pillow's header reader gives no depth, and refuses more than four bands.
     right, bottom, left, top, bands, sign_and_depth = struct.unpack_from(">8x4I16xHB", content, start)
-    maximum = _maximum(sign_and_depth + 1)  # the sign is the top bit, so that signed data has none
+    maximum = declared_white(sign_and_depth + 1)  # the sign is the top bit, so that signed data has none
     if start and (mode := _jp2_mode(content, bands)) in ("P", "PA"):
         bands, maximum = len(mode) + 2, None  # OpenJPEG applies the palette
 
@@ -74,10 +74,6 @@ def _jp2_mode(content: bytes, bands: int) -> str:
     from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
     return Jpeg2KImageFile(BytesIO(content)).mode if bands <= 4 else ""
-
-
-def _maximum(depth: int) -> int | None:
-    return 2**depth - 1 if depth < 16 and depth != 8 else None
 
 
 def _check_length(content: bytes) -> None:

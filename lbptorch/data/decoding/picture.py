@@ -13,8 +13,13 @@ _COLOUR_BANDS = {"grey": 1, "inverted grey": 1, "palette": 1, "rgb": 3, "cmyk": 
 
 def as_picture(planes: Array, stored: Stored) -> Array:
     """Contiguous (3, H, W)."""
-    count = _COLOUR_BANDS[stored.colours]
-    colours, alpha = planes[:count], planes[-1]
+    if planes.dtype == np.uint8 and stored.is_plain:  # most files, and for small ones each step below shows
+        if len(planes) == 3 and planes.flags.carray:
+            return planes
+        picture = np.empty((3, *planes.shape[1:]), np.uint8)
+        picture[:] = planes[:3]
+        return picture
+    colours, alpha = planes[: _COLOUR_BANDS[stored.colours]], planes[-1]
     opaque = None if stored.alpha == "none" else opaque_level(colours, alpha, stored)
     dtype = planes.dtype if stored.palette is None else stored.palette.dtype
     picture = np.empty((3, *alpha.shape), np.float32 if dtype.char == "e" else dtype.char)

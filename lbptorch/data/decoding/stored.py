@@ -30,6 +30,10 @@ class Stored:
     palette: Array | None = None  # (3, entries)
     orientation: int = 1
 
+    @property
+    def is_plain(self) -> bool:
+        return self.colours in ("rgb", "grey") and self.alpha == "none" and self.maximum is None
+
 
 def grey_or_rgb(height: int, width: int, bands: int, read: Callable[[int], Array], **traits: Any) -> Stored:
     """Grey or RGB, with alpha if there is one band more."""
@@ -40,3 +44,8 @@ def grey_or_rgb(height: int, width: int, bands: int, read: Callable[[int], Array
 def bands_first(pixels: Array) -> Array:
     """A (bands, height, width) view of (height, width) or (height, width, bands)."""
     return pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
+
+
+def declared_white(depth: int) -> int | None:
+    """``Stored.maximum`` for samples of ``depth`` bits."""
+    return 2**depth - 1 if depth < 16 and depth != 8 else None

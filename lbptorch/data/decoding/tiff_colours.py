@@ -5,7 +5,7 @@ import re
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
-from lbptorch.data.decoding.stored import Alpha, Array, Colours
+from lbptorch.data.decoding.stored import Alpha, Array, Colours, declared_white
 
 _MODELS: dict[int, tuple[Colours, int]] = {
     PHOTOMETRIC.MINISWHITE: ("inverted grey", 1),
@@ -49,7 +49,7 @@ def declared_maximum(file: TiffFile, page: TiffPage) -> int | None:
     if isinstance(page.bitspersample, tuple):  # such as 5-6-5, which tifffile scales
         return None
     if page.bitspersample != 16:
-        return 2**page.bitspersample - 1 if page.bitspersample < 16 and page.bitspersample != 8 else None
+        return declared_white(page.bitspersample)
     significant = re.search(r'SignificantBits="(\d\d?)"', page.description) if file.is_ome else None
     maximum = 2 ** int(significant[1]) - 1 if significant else int(np.max(page.tags.valueof("MaxSampleValue", 0)))
     # Any other MaxSampleValue is the brightest pixel, and says nothing about the depth.
