@@ -90,3 +90,5 @@ def _check_length(content: bytes) -> None:
             raise CutOffError
         has_pixels |= kind in (b"mdat", b"jp2c")
         start += size
+    if not has_pixels and start != len(content):
+        raise CutOffError

@@ -28,7 +28,7 @@ def not_read(kind: str) -> RefusedError:
 def as_image_error(error: Exception, name: object, kind: str) -> ImageError:
     if isinstance(error, RefusedError):
         return ImageError(name, str(error))
-    if isinstance(error, CutOffError):
+    if isinstance(error, CutOffError) or "truncated" in str(error).lower():  # the word of Pillow and libavif
         return ImageError(name, f"the {kind} file is cut off")
     if isinstance(error, MemoryError):
         return ImageError(name, "there is not enough memory to decode it")

@@ -6,15 +6,16 @@ import imagecodecs
 import numpy as np
 
 from lbptorch.data.decoding.errors import CutOffError
-from lbptorch.data.decoding.orientation import exif_orientation
+from lbptorch.data.decoding.orientation import exif_orientation, upright
+from lbptorch.data.decoding.rgbx import empty_rgbx, rgbx_planes
 from lbptorch.data.decoding.stored import Array, Colours, Stored, bands_first, declared_white
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 # libjpeg fills what is missing with grey, but fails on a second start marker, which only a cut-off file lets it reach.
 # There are enough of them to outlast a table that the cut falls in.
 _TRIPWIRE = _START * 256
-_FILL = 128
-_RGBX = imagecodecs.JPEG8.CS.EXT_RGBX
+_FILL = (127, 128)  # mid-grey, which is inverted in inks
+_RGBX, _CMYK = imagecodecs.JPEG8.CS.EXT_RGBX, imagecodecs.JPEG8.CS.CMYK
 _COLOURS: dict[int, Colours] = {1: "grey", 3: "rgb", 4: "inverted cmyk"}
 _MARKER, _FRAME = struct.Struct(">xBH"), struct.Struct(">4xBHHB")
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -30,12 +31,15 @@ def open_jpeg(content: bytes) -> Stored:
         raise CutOffError from error
     colours = _COLOURS.get(bands, "bands") if depth == 8 or bands != 4 else "bands"
     shape = (height, width, bands)
-    stored = Stored(height, width, bands, lambda _: _read(content, shape, depth), colours)
-    if exif:
-        stored.orientation = exif_orientation(exif)
-    if depth != 8:
-        stored.maximum = declared_white(depth)
-    return stored
+    orientation = exif_orientation(exif)
+    return Stored(
+        height,
+        width,
+        bands,
+        lambda _: _read(content, shape, depth, orientation),
+        colours,
+        maximum=declared_white(depth),
+    )
 
 
 def _header(content: bytes) -> tuple[tuple[int, ...], bytes]:
@@ -56,31 +60,25 @@ def _header(content: bytes) -> tuple[tuple[int, ...], bytes]:
         at += 1 if marker in _BARE_MARKERS else 2 + length
 
 
-def _read(content: bytes, shape: tuple[int, int, int], depth: int) -> Array:
-    planes = _decoded(content, shape, depth)
+def _read(content: bytes, shape: tuple[int, int, int], depth: int, orientation: int) -> Array:
+    is_rgbx = shape[2] == 3 and depth == 8
+    pixels = _decoded(content, shape, is_rgbx)
     # Some programs close a cut-off file with an end marker. Only then does more data change the picture.
-    if planes.item(0, -1, -1) == _FILL == planes.item(-1, -1, -1) and content.endswith(_END):
+    last = pixels.item(-1) if pixels.ndim == 2 else pixels.item(-2)
+    if last in _FILL and (pixels.ndim == 2 or pixels.item(-3) == last) and content.endswith(_END):
         longer = content.removesuffix(_END) + bytes(64) + _END
-        if not np.array_equal(planes, _decoded(longer, shape, depth)):
+        if not np.array_equal(pixels, _decoded(longer, shape, is_rgbx)):
             raise CutOffError
-    return planes
+    return rgbx_planes(pixels, orientation) if is_rgbx else upright(bands_first(pixels), orientation)
 
 
-def _decoded(content: bytes, shape: tuple[int, int, int], depth: int) -> Array:
+def _decoded(content: bytes, shape: tuple[int, int, int], is_rgbx: bool) -> Array:
     height, width, bands = shape
+    space, out = (_RGBX, empty_rgbx(height, width)) if is_rgbx else (_CMYK if bands == 4 else None, None)
+    is_closed = content.endswith(_END)
     try:
-        if bands == 3 and depth == 8:
-            return _rgb_planes(content + _TRIPWIRE, height, width)
-        return bands_first(imagecodecs.jpeg8_decode(content + _TRIPWIRE, outcolorspace="CMYK" if bands == 4 else None))
+        return imagecodecs.jpeg8_decode(content if is_closed else content + _TRIPWIRE, outcolorspace=space, out=out)
     except imagecodecs.Jpeg8Error as error:
-        if not content.endswith(_END):
+        if not is_closed:
             raise CutOffError from error
         raise
-
-
-def _rgb_planes(content: bytes, height: int, width: int) -> Array:
-    # The pixels start at an odd address: to an aligned one libjpeg-turbo writes past the cache, which costs up to 40%.
-    memory = np.empty(4 * (height * width + 1), np.uint8)
-    imagecodecs.jpeg8_decode(content, outcolorspace=_RGBX, out=memory[1:-3].reshape(height, width, 4))
-    # Each sample is the low byte of a word that starts at it, and NumPy narrows words faster than it gathers bytes.
-    return np.ndarray((3, height, width), "<u4", memory, 1, (1, 4 * width, 4)).astype(np.uint8, order="C")

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from lbptorch.data.decoding.stored import Array, Stored
+from lbptorch.data.decoding.stored import Array, Stored, bands_first
 from lbptorch.data.decoding.transparency import on_white, opaque_level
 
 _STRIP_PIXELS = 2**18
-_COLOUR_BANDS = {"grey": 1, "inverted grey": 1, "palette": 1, "rgb": 3, "cmyk": 4, "inverted cmyk": 4}
+_COLOUR_BANDS = {"grey": 1, "inverted grey": 1, "palette": 1, "rgb": 3, "lab": 3, "cmyk": 4, "inverted cmyk": 4}
 
 
 def as_picture(planes: Array, stored: Stored) -> Array:
@@ -41,6 +41,8 @@ def _rgb(colours: Array, stored: Stored) -> Array:
         colours = _stretched_levels(stored.maximum, colours.dtype.char)[colours]
     if stored.colours == "inverted grey":
         return 1 - colours if colours.dtype.kind == "f" else ~colours
+    if stored.colours == "lab":
+        return _from_lab(colours)
     if stored.colours == "cmyk":
         light = (~colours).astype(np.uint32)
         return (light[:3] * light[3] // np.iinfo(colours.dtype).max).astype(colours.dtype)
@@ -48,6 +50,14 @@ def _rgb(colours: Array, stored: Stored) -> Array:
         black = colours[3].astype(np.uint16)
         return (black - (~colours[:3] * black >> 8)).astype(np.uint8)
     return colours
+
+
+def _from_lab(planes: Array) -> Array:
+    from PIL import Image
+
+    _, height, width = planes.shape
+    image = Image.frombytes("LAB", (width, height), planes.transpose(1, 2, 0).tobytes())
+    return bands_first(np.asarray(image.convert("RGB")))
 
 
 @lru_cache(maxsize=16)

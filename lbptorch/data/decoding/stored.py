@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 # "bands" make no picture. A JPEG holds its inks inverted.
-Colours = Literal["grey", "inverted grey", "palette", "rgb", "cmyk", "inverted cmyk", "bands"]
+Colours = Literal["grey", "inverted grey", "palette", "rgb", "lab", "cmyk", "inverted cmyk", "bands"]
 # The band after the colours. A "doubtful" one is tagged as alpha, but may hold something else, such as infrared.
 Alpha = Literal["none", "straight", "straight unless empty", "premultiplied", "doubtful", "doubtful unless a mask"]
 

@@ -68,9 +68,8 @@ def _read(content: bytes, page: TiffPage) -> Array:
 
 def _needs_libtiff(page: TiffPage) -> bool:
     """tifffile converts to RGB only the YCbCr of a JPEG."""
-    if page.photometric == PHOTOMETRIC.YCBCR:
-        return page.compression not in _JPEG or page.planarconfig == PLANARCONFIG.SEPARATE
-    return page.photometric == PHOTOMETRIC.CIELAB
+    is_converted = page.compression in _JPEG and page.planarconfig == PLANARCONFIG.CONTIG
+    return page.photometric == PHOTOMETRIC.YCBCR and not is_converted
 
 
 def _planes(pixels: Array) -> Array:

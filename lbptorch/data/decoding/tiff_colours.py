@@ -12,8 +12,8 @@ _MODELS: dict[int, tuple[Colours, int]] = {
     PHOTOMETRIC.MINISBLACK: ("grey", 1),
     PHOTOMETRIC.PALETTE: ("palette", 1),
     PHOTOMETRIC.RGB: ("rgb", 3),
-    PHOTOMETRIC.YCBCR: ("rgb", 3),  # converted on reading, as is Lab
-    PHOTOMETRIC.CIELAB: ("rgb", 3),
+    PHOTOMETRIC.YCBCR: ("rgb", 3),  # converted on reading
+    PHOTOMETRIC.CIELAB: ("lab", 3),
     PHOTOMETRIC.SEPARATED: ("cmyk", 4),
 }
 
@@ -26,6 +26,8 @@ def meaning(page: TiffPage) -> tuple[Colours, Alpha]:
         colours = "grey"
     if colours == "cmyk" and page.dtype not in (np.uint8, np.uint16):
         return "bands", "none"
+    if colours == "lab" and page.bitspersample != 8:
+        raise NotImplementedError(f"Lab of {page.bitspersample} bits")
     last = page.extrasamples[-1] if page.extrasamples else None
     has_alpha = last in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
     if colours == "grey" and page.samplesperpixel == 3 + has_alpha:  # as GDAL writes RGB of more than 8 bits
