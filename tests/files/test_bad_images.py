@@ -73,6 +73,13 @@ def test_damage_is_not_called_a_cut():
         decoded(content[:100] + bytes(50) + content[150:])
 
 
+def test_a_tiff_whose_pages_form_a_loop_is_refused():
+    content = FILES["TIFF"]
+    link = 10 + 12 * content[8]
+    with pytest.raises(ImageError, match=r"damaged .*loop"):
+        decoded(content[:link] + content[4:8] + content[link + 4 :])
+
+
 PREVIEW = (RGB, {"subfiletype": 1, "subifds": 1})
 
 

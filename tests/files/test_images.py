@@ -1,3 +1,4 @@
+import struct
 import subprocess
 import sys
 
@@ -42,10 +43,14 @@ def on_white(rgba):
     return np.array(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB"))
 
 
-def bmp_of_16_bits():
-    grey = bytearray(by_pillow(np.hstack([GREY, RAMP]), "BMP"))
-    grey[18:22], grey[28] = GREY.shape[1].to_bytes(4, "little"), 16
-    return bytes(grey)
+def bmp(rows, depth, extra, colours=0, compression=0):
+    start = 54 + len(extra)
+    header = struct.pack("<I4xI3I2HI12xI4x", start + len(rows), start, 40, 64, 48, 1, depth, compression, colours)
+    return b"BM" + header + extra + rows
+
+
+def greys(levels):
+    return b"".join(bytes([level] * 3 + [0]) for level in levels)
 
 
 def top_down_bmp():
@@ -73,9 +78,20 @@ OPAQUE = {
     "PNG of 16 bits": imagecodecs.png_encode(RGB * np.uint16(251)),
     "PNG turned": by_pillow(RGB, "PNG", exif=exif(6)),
     "PNG with a gamma": PNG[:AFTER_PNG_HEADER] + png_chunk(b"gAMA", (10**5).to_bytes(4)) + PNG[AFTER_PNG_HEADER:],
-    "BMP of 16 bits": bmp_of_16_bits(),
+    "BMP of 15 bits": bmp(RGB[..., :2].tobytes(), 16, b""),
+    "BMP of 16 bits": bmp(RGB[..., :2].tobytes(), 16, struct.pack("<3I", 0xF800, 0x7E0, 0x1F), compression=3),
+    "BMP of 4 bits": bmp(GREY[:, :32].tobytes(), 4, greys(range(0, 256, 17))),
+    "BMP of 16 dark greys": bmp(GREY[:, :32].tobytes(), 4, greys(range(16))),
+    "BMP of two greys in bytes": bmp((GREY >> 7).tobytes(), 8, greys([0, 255]), colours=2),
+    "run-length BMP": bmp(
+        b"".join(bytes([64, n, 0, 0]) for n in range(48)) + b"\0\1", 8, greys(range(255, -1, -1)), compression=1
+    ),
+    "JPEG with XMP before EXIF": b"\xff\xd8\xff\xe1\0\x0fhttp://ns.ado" + by_pillow(RGB, "JPEG", exif=exif(6))[2:],
+    "large turned JPEG": by_pillow(np.tile(RGB, (7, 5, 1)), "JPEG", exif=exif(8)),
+    "large JPEG upside down": by_pillow(np.tile(RGB, (7, 5, 1)), "JPEG", exif=exif(3)),
     "BMP from the top": top_down_bmp(),
     "Sun raster": sun_raster(GREY),
+    "Sun raster of 32 bits": struct.pack(">8I", 0x59A66A95, 64, 48, 32, RGBA.size, 1, 0, 0) + RGBA.tobytes(),
     "PPM": by_pillow(RGB, "PPM"),
     "PBM": by_pillow(RGB, "PPM", "1"),
     "WebP": by_pillow(RGB, "WEBP"),
@@ -86,6 +102,22 @@ OPAQUE = {
 @pytest.mark.parametrize("kind", OPAQUE)
 def test_opaque_files_read_exactly_as_opencv_reads_them(kind):
     assert_same(decoded(OPAQUE[kind]), by_opencv(OPAQUE[kind]))
+
+
+def test_the_usual_files_are_known_to_read_as_with_opencv():
+    known = {kind for kind, content in OPAQUE.items() if open_image(content, "file").reads_as_opencv}
+    assert known >= {
+        "JPEG RGB",
+        "JPEG CMYK",
+        "JPEG turned 1",
+        "PNG P",
+        "PNG of 16 bits",
+        "BMP RGB",
+        "BMP L",
+        "Sun raster",
+    }
+    assert not open_image(PNG, "file", [2, 1, 0]).reads_as_opencv
+    assert not open_image(bmp(GREY.tobytes(), 8, greys(range(100)), colours=100), "file").reads_as_opencv
 
 
 def test_real_photos_read_exactly_as_opencv_reads_them(data):
@@ -212,6 +244,7 @@ TRANSPARENT = {
 def test_what_is_transparent_reads_as_on_white(kind):
     content, pixels = TRANSPARENT[kind]
     assert_same(decoded(content), on_white(pixels), within=1)
+    assert not open_image(content, "file").reads_as_opencv
 
 
 def test_deep_transparency_reads_as_on_white():

@@ -3,6 +3,7 @@
 from io import BytesIO
 
 import numpy as np
+from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.ImageFile import ImageFile
@@ -11,6 +12,8 @@ from PIL.SunImagePlugin import SunImageFile
 from lbptorch.data.decoding.errors import CutOffError
 from lbptorch.data.decoding.stored import Array, Stored, bands_first, grey_or_rgb
 
+_OLDEST_HEADER_BYTES, _PALETTE_SIZE = 12, slice(46, 50)
+_AS_OPENCV = ("BGR", "BGRX", "L", "P")
 _PIXEL_BYTES = {"BGR": 3, "BGRX": 4, "L": 1}
 # OpenCV leaves the low bits of a 16-bit BMP's colours at zero, where Pillow fills them.
 _STORED_BITS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
@@ -27,14 +30,34 @@ class StrictStream(BytesIO):
 
 
 def open_bmp(content: bytes) -> Stored:
-    stored = _open_rows(BmpImageFile(StrictStream(content)), content)
+    image = BmpImageFile(StrictStream(content))
+    stored = _open_rows(image, content)
+    depth = content[24 if content[14] == _OLDEST_HEADER_BYTES else 28]
+    if (image.mode, depth) in (("1", 4), ("1", 8), ("L", 4)):  # Pillow takes the palette's size for the depth
+        stored.reads_as_opencv = False
+        stored.read = lambda _: _grey_indices(image, content, depth) * np.uint8(255 if image.mode == "1" else 1)
+    if image.mode == "L" and content[_PALETTE_SIZE] not in (bytes(4), (256).to_bytes(4, "little")):
+        stored.reads_as_opencv = False  # it paints black what lies beyond the palette
     if stored.alpha == "straight":
         stored.alpha = "straight unless empty"
     return stored
 
 
+def _grey_indices(image: ImageFile, content: bytes, depth: int) -> Array:
+    codec, _, offset, arguments = image.tile[0]
+    if codec != "raw" or not isinstance(arguments, tuple):
+        raise NotImplementedError("run-length coding with a short palette of greys")
+    layout = "P" if depth == 8 else "P;4"
+    return bands_first(np.asarray(Image.frombytes("P", image.size, content[offset:], "raw", layout, *arguments[1:])))
+
+
 def open_sun_raster(content: bytes) -> Stored:
-    return _open_rows(SunImageFile(StrictStream(content)), content)
+    image = SunImageFile(StrictStream(content))
+    tile = image.tile[0]
+    layout, *stride = tile.args if isinstance(tile.args, tuple) else (tile.args,)
+    if layout in ("BGRX", "RGBX"):  # the spare byte comes first, which Pillow has wrong
+        image.tile = [tile._replace(args=(f"X{layout[:3]}", *stride))]
+    return _open_rows(image, content)
 
 
 def open_gif(content: bytes) -> Stored:
@@ -48,9 +71,10 @@ def _open_rows(image: ImageFile, content: bytes) -> Stored:
     codec, _, offset, arguments = image.tile[0]
     if codec != "raw" or not isinstance(arguments, tuple):
         return stored
-    layout, stride, direction = (*arguments, 1)[:3]
+    layout, stride, direction = arguments[0], arguments[1], arguments[2] if len(arguments) > 2 else 1
     if offset + stride * stored.height > len(content):
         raise CutOffError
+    stored.reads_as_opencv = layout in _AS_OPENCV
     step, read = _PIXEL_BYTES.get(layout), stored.read
     if step and stride >= step * stored.width:
         rows = np.ndarray((stored.bands, stored.height, stored.width), np.uint8, content, offset, (1, stride, step))

@@ -32,14 +32,10 @@ def open_jpeg(content: bytes) -> Stored:
     colours = _COLOURS.get(bands, "bands") if depth == 8 or bands != 4 else "bands"
     shape = (height, width, bands)
     orientation = exif_orientation(exif)
-    return Stored(
-        height,
-        width,
-        bands,
-        lambda _: _read(content, shape, depth, orientation),
-        colours,
-        maximum=declared_white(depth),
-    )
+    stored = Stored(height, width, bands, lambda _: _read(content, shape, depth, orientation), colours)
+    stored.maximum = declared_white(depth)
+    stored.reads_as_opencv = depth == 8 and orientation < 2  # OpenCV misses a rotation in untidy EXIF
+    return stored
 
 
 def _header(content: bytes) -> tuple[tuple[int, ...], bytes]:

@@ -34,6 +34,11 @@ class Opened:
         self._name, self._kind = name, "image"
         self._guarded(self._open, content, bands)
 
+    @property
+    def reads_as_opencv(self) -> bool:
+        """True only if ``decode()`` gives exactly the picture that OpenCV does, which older stores were made from."""
+        return self._stored.reads_as_opencv and self._bands is None
+
     def decode(self) -> Tensor:
         """Contiguous (C, H, W)."""
         return torch.from_numpy(self._guarded(self._picture if self._bands is None else self._chosen_bands))

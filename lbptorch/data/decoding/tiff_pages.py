@@ -19,7 +19,7 @@ def full_pages(content: bytes) -> tuple[TiffFile, list[TiffPage]]:
     """The file, and its pages without thumbnails, overviews and masks."""
     try:
         file = TiffFile(BytesIO(content), _multifile=False)  # an OME header may name other files
-        directories = [page.aspage() for page in file.pages]
+        directories = _directories(file)
     except (TiffFileError, struct.error) as error:
         raise RefusedError(f"the TIFF file is cut off or damaged ({error})") from error
     if not directories:
@@ -41,6 +41,15 @@ def full_pages(content: bytes) -> tuple[TiffFile, list[TiffPage]]:
     for page in pages:
         _check(file, page, content)
     return file, pages
+
+
+def _directories(file: TiffFile) -> list[TiffPage]:
+    by_offset: dict[int, TiffPage] = {}
+    for page in file.pages:
+        if page.offset in by_offset:  # tifffile would go round for ever
+            raise ValueError("its pages form a loop")
+        by_offset[page.offset] = page.aspage()
+    return list(by_offset.values())
 
 
 def _is_raw(page: TiffPage) -> bool:

@@ -30,7 +30,7 @@ def on_white(rgb: Array, alpha: Array, opaque: float, is_premultiplied: bool) ->
     is_float, white = rgb.dtype.kind == "f", _white(rgb.dtype)
     if is_float:
         white = opaque  # floats run from 0 to 255 if their alpha does
-    cover = np.clip(alpha.astype(np.float32 if rgb.itemsize == 1 else np.float64) / opaque, 0, 1)
+    cover = np.divide(alpha, opaque, dtype=np.float32 if rgb.itemsize == 1 else np.float64).clip(0, 1)
     visible = np.where(cover > 0, rgb, 0) if is_float else rgb  # a hidden NaN must not show through
     mixed = (visible * (cover > 0) if is_premultiplied else visible * cover) + white * (1 - cover)
     return mixed if is_float else np.rint(np.minimum(mixed, white))
