@@ -35,6 +35,7 @@ from .nn.losses import TextureLoss as TextureLoss
 from .nn.naive_bayes import NaiveBayes as NaiveBayes
 from .nn.palai import LBPNZ as LBPNZ
 from .nn.palai import LBPSM as LBPSM
+from .nn.reading import Reading as Reading
 from .nn.recipe import color_texture as color_texture
 from .nn.selector import HistogramSelector as HistogramSelector
 from .nn.storage import load as load

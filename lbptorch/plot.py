@@ -9,10 +9,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from lbptorch._utils.paths import PathLike
 from lbptorch.data.images import read_image
 from lbptorch.functional.color import convert_color, soft_planes
 from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.files import PathLike
 from lbptorch.nn.lbp import LBP
 from lbptorch.nn.selector import HistogramSelector
 from lbptorch.retrieval.lbpcw import PLANE_NAMES
@@ -76,8 +76,8 @@ def confusion_matrix(counts: Tensor, classes: Sequence[str]) -> Figure:
     panel.set(xlabel="predicted or retrieved", ylabel="true class")
     if len(classes) <= _MOST_NAMED_CLASSES:
         text = {"parse_math": False, "fontsize": 9 if len(classes) <= 30 else 7}
-        panel.set_xticks(range(len(classes)), classes, rotation=90, **text)
-        panel.set_yticks(range(len(classes)), classes, **text)
+        panel.set_xticks(range(len(classes)), list(map(_printable, classes)), rotation=90, **text)
+        panel.set_yticks(range(len(classes)), list(map(_printable, classes)), **text)
     for row, column in counts.nonzero().tolist() if len(classes) <= 20 else ():
         colour = "white" if 2 * counts[row, column] > counts[row].sum() else "black"
         panel.text(column, row, int(counts[row, column]), ha="center", va="center", color=colour, fontsize=8)
@@ -94,7 +94,7 @@ def curves(title: str, x_label: str, y_label: str, lines: Mapping[str, Sequence[
     """Named (x, y) lines."""
     figure, (panel,) = _panels(1, 1, (5.5, 4))
     drawn = [panel.plot(x, y)[0] for x, y in lines.values()]
-    for text in panel.legend(drawn, list(lines)).get_texts():
+    for text in panel.legend(drawn, list(map(_printable, lines))).get_texts():
         text.set_parse_math(False)
     panel.set(title=title, xlabel=x_label, ylabel=y_label)
     panel.grid(alpha=0.3)
@@ -121,8 +121,13 @@ def _panels(count: int, most_columns: int, size: tuple[float, float]) -> tuple[F
 
 def _show(panel: Any, pixels: Tensor, title: str, **style: Any) -> None:
     panel.imshow(pixels, **style)
-    panel.set_title(title, fontsize=9, parse_math=False)
+    panel.set_title(_printable(title), fontsize=9, parse_math=False)
     panel.set_axis_off()
+
+
+def _printable(text: str) -> str:
+    """A folder's name need not be UTF-8, and may hold control characters."""
+    return "".join(sign if sign.isprintable() else "?" for sign in text)
 
 
 def _pixels(image: Tensor) -> Tensor:

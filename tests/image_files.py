@@ -10,7 +10,7 @@ import skimage.data
 import tifffile
 from PIL import Image
 
-from lbptorch.data.images import decode_image
+from lbptorch.data.decoding.opened import open_image
 
 RGB = np.ascontiguousarray(skimage.data.astronaut()[64:112, 160:224])
 GREY = np.ascontiguousarray(RGB[..., 1])
@@ -20,7 +20,7 @@ RGBA = np.dstack([RGB, RAMP])
 
 def decoded(content, bands=None):
     """(H, W, C), as the other libraries have it."""
-    image = decode_image(content, "file", bands)
+    image = open_image(content, "file", bands).decode()
     assert image.is_contiguous()
     return image.numpy().transpose(1, 2, 0)
 

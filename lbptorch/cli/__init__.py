@@ -1,6 +1,7 @@
 """The ``lbptorch`` command. Torch is imported only once the arguments are known to be good."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,12 +15,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # collecting while torch and Numba load costs a tenth of a short command
     try:
         options = None if given[:1] == ["lightning"] else parse(given)
-        import_module("lbptorch.cli.output").accept_any_text()
-        if options is None:
-            return import_module("lbptorch.cli.lightning").run(given[1:])
-        return getattr(import_module("lbptorch.cli.commands"), options.command)(options)
-    except (OSError, ValueError, RuntimeError) as error:
-        print(f"lbptorch: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        with import_module("lbptorch.cli.output").speaking():
+            if options is None:
+                return import_module("lbptorch.cli.lightning").run(given[1:])
+            return getattr(import_module("lbptorch.cli.commands"), options.command)(options)
+    except BrokenPipeError:  # the reader, such as ``head``, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        return 141
+    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+        cause = str(error) or type(error).__name__
+        print(f"lbptorch: error: {cause}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

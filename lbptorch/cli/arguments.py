@@ -1,17 +1,52 @@
 """The commands and their options."""
 
+import re
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from lbptorch._utils.paths import writable_folder
+
+COLUMNS = ("path", "label", "split", "group")
+
 
 def parse(arguments: Sequence[str]) -> Namespace:
-    options = _parser().parse_args(arguments)
+    options = _parser().parse_args(_with_numbers_joined(arguments))
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    columns = {purpose: given[f"{purpose}_column"] for purpose in COLUMNS if f"{purpose}_column" in given}
+    # The keywords of open_dataset that were given.
+    options.opening = {
+        name: given[name] for name in ("layout", "exclude", "bands", "value_range", "depth") if name in given
+    }
+    options.opening |= {"columns": columns} if columns else {}
+    if "plots" in given:
+        writable_folder(options.plots)
+    if options.command == "search" and options.evaluate and options.opening:
+        raise ValueError("--evaluate scores the store as it is, so options for reading images would be ignored")
     if options.command == "search" and options.evaluate == bool(options.queries):
         raise ValueError("give either query images or --evaluate")
-    if getattr(options, "plots", None) and options.plots.is_file():
-        raise ValueError(f"--plots takes a folder, and {options.plots} is a file")
     return options
+
+
+def _with_numbers_joined(arguments: Sequence[str]) -> list[str]:
+    """``--bands 3 2 1`` as ``--bands=3,2,1``. With ``nargs``, argparse would take the paths that follow, too."""
+    joined: list[str] = []
+    for argument in arguments:
+        takes_numbers = joined and re.fullmatch(r"--bands(=[\d,]+)?|--value-range(=[^,]+)?", joined[-1])
+        if takes_numbers and re.fullmatch(r"-?[\d.][\d.,e-]*", argument):
+            joined[-1] += ("," if "=" in joined[-1] else "=") + argument
+        else:
+            joined.append(argument)
+    return joined
+
+
+def band_numbers(text: str) -> str | list[int]:
+    return text if text == "all" else [int(number) for number in text.split(",") if number]
+
+
+def two_numbers(text: str) -> tuple[float, float]:
+    low, high = map(float, text.split(","))
+    return low, high
 
 
 class _Version(Action):
@@ -37,35 +72,41 @@ def _parser() -> ArgumentParser:
 
     command("demo", "classify crops of real photographs, offline", "json")
 
-    train = command("train", "learn and score a classifier", "json", "device", "method", "space", "layout", "plots")
+    asking = "json", "device", "exclude", "path-column", "bands", "value-range"
+    learning = *asking, "depth", "label-column", "split-column", "group-column", "layout", "method", "space"
+
+    train = command("train", "learn and score a classifier", *learning, "plots")
     train.add_argument("data", type=Path, help="a folder per class, a CSV list, a benchmark's folder, or a store")
     train.add_argument("--out", type=Path, metavar="MODEL", help="save the model here")
-    train.add_argument("--test-fraction", type=float, default=0.5, help="held out if the data has no split (0.5)")
+    train.add_argument("--predictions", type=Path, metavar="CSV", help="list each test image's class and prediction")
+    train.add_argument("--test-fraction", type=float, help="held out of data that has no split (0.5)")
+    train.add_argument("--folds", type=int, metavar="K", help="instead, score all images by K-fold cross-validation")
     train.add_argument("--seed", type=int, default=0, help="of that split (0)")
+    train.add_argument("--balanced", action="store_true", help="make every class count equally, however small")
 
-    predict = command("predict", "classify images with a saved model, as CSV", "json", "device")
+    predict = command("predict", "classify images with a saved model, as CSV", *asking)
     predict.add_argument("model", type=Path, help="saved by train --out")
     predict.add_argument("images", nargs="+", type=Path, help="files, folders or CSV lists")
     predict.add_argument("--out", type=Path, metavar="CSV", help="write here instead of to standard output")
 
-    extract = command("extract", "describe images into a feature store", "json", "device", "method", "space", "layout")
+    extract = command("extract", "describe images into a feature store", *learning)
     extract.add_argument("images", type=Path, help="a folder tree or a CSV list")
     extract.add_argument("--out", type=Path, required=True, metavar="STORE", help="run again to bring it up to date")
     extract.add_argument("--prune", action="store_true", help="allow removing more than half of the stored rows")
     extract.add_argument("--devices", type=int, help="processes on this machine; torchrun and SLURM set it")
 
-    search = command("search", "find the stored images most like each query, as CSV", "json", "device", "plots")
+    search = command("search", "find the stored images most like each query, as CSV", *asking, "plots")
     search.add_argument("store", type=Path, help="made by extract")
     # With "*", argparse would settle for no queries as soon as it met an option.
     search.add_argument("queries", nargs="+", type=Path, help="files, folders or CSV lists").required = False
-    search.add_argument("--evaluate", action="store_true", help="score the store, with each query left out")
+    search.add_argument("--evaluate", action="store_true", help="score the store, with each query's group left out")
     search.add_argument("-k", "--k", type=int, default=10, help="hits per query (10)")
     search.add_argument("--ranking", default="auto", help="auto, compact, class-aware, or a metric such as l1")
 
     reproduce = command("reproduce", "print the papers' tables beside ours", "json", "plots")
     reproduce.add_argument("data_dir", type=Path, help="holds Outex_TC_00013, Contrib_TC_00006, BarkTex, wang…, corel…")
 
-    show = command("show", "draw an image's code maps, histograms and Lab sub-images")
+    show = command("show", "draw an image's code maps, histograms and Lab sub-images", "bands", "value-range")
     show.add_argument("image", type=Path)
     show.add_argument("--space", default="rgb", help="the colour space (rgb)")
     show.add_argument("--plots", type=Path, required=True, metavar="DIR", help="save the pictures here")
@@ -79,6 +120,14 @@ _SHARED: dict[str, dict] = {
     "device": {"help": "such as cpu or cuda:1 (CUDA if there is one)"},
     "method": {"default": "default", "help": "default, selected, porebski or palai"},
     "space": {"help": "the colour space of --method porebski (rgb)"},
-    "layout": {"default": "auto", "help": "auto, folders, list, outex, barktex, wang or corel"},
+    "layout": {"help": "auto, folders, list, outex, barktex, wang or corel"},
+    "exclude": {"action": "append", "metavar": "PATTERN", "help": "leave out files or folders, such as '*_mask.png'"},
+    **{
+        f"{purpose}-column": {"metavar": "HEADER", "help": f"the column of a CSV list that holds the {purpose}"}
+        for purpose in COLUMNS
+    },
+    "bands": {"type": band_numbers, "help": "of multispectral files: all, or numbers from 0 such as 3,2,1"},
+    "value-range": {"type": two_numbers, "metavar": "LOW HIGH", "help": "black and white in 16-bit or float files"},
+    "depth": {"type": int, "choices": (8, 16), "help": "the bits that every image is brought to (8)"},
     "plots": {"type": Path, "metavar": "DIR", "help": "save pictures here"},
 }

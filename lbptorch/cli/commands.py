@@ -1,7 +1,6 @@
 """Each command calls one workflow and prints its result. Imports wait until a command needs them."""
 
 import re
-import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -21,44 +20,40 @@ def demo(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
-    from lbptorch.data.images import first_few
-    from lbptorch.data.store import is_store
+    from lbptorch.cli.training import origin_of_model, report, summarize
+    from lbptorch.data.tables import write_csv
     from lbptorch.workflows.methods import method_named
+    from lbptorch.workflows.train import Scored
 
-    check_replaceable(options.out, "model")
-    data = options.data if is_store(options.data) else lbptorch.open_dataset(options.data, options.layout)
+    check_replaceable(options.out, "model", [options.data])
+    check_replaceable(options.predictions, "test predictions", [options.data, options.out])
+    settings = {name: getattr(options, name) for name in ("test_fraction", "folds", "seed", "balanced", "device")}
     method = method_named(options.method, options.space)
-    settings = {"test_fraction": options.test_fraction, "seed": options.seed, "device": options.device}
-    result = lbptorch.train(data, method, **settings, progress=True)
-    model, names = result.model, result.model.kept_features().names
+    result = lbptorch.train(options.data, method, **settings, refit=bool(options.out), progress=True, **options.opening)
+    model = result.model
     if options.out:
         lbptorch.save(model, options.out)
-    say(f"saved {options.out}" if options.out else "The model is not saved; --out saves it.")
+        say(f"saved {options.out}, {origin_of_model(result)}")
+    else:
+        say("The model is not saved; --out saves it.")
+    if options.predictions:
+        write_csv(options.predictions, Scored._fields, result.predictions)
     if options.plots and result.accuracy is not None:
         save_figure(lbptorch.plot.confusion_matrix(result.confusion, result.data.classes), options.plots, "confusion")
     if options.plots and model.selector is not None:
         save_figure(lbptorch.plot.selection(model.selector, model.features.names), options.plots, "selection")
-    learnt, tested = len(result.data.rows("train")), len(result.data.rows("test"))
-    summary = {"accuracy": result.accuracy, "train_images": learnt, "test_images": tested, "method": options.method}
-    summary |= {"layout": result.data.layout, "classes": model.classes, "histograms": names}
-    classes = [repr(name) for name in result.data.classes]
-    lines = [
-        f"{len(classes)} classes, {learnt} training images, {len(names)} histograms",
-        f"classes: {first_few(classes)}",
-        f"accuracy {result.accuracy:.2%} on {tested} test images" if tested else "no test images, so no score",
-    ]
-    return finish(options, summary, "\n".join(lines))
+    return finish(options, summarize(result, options), report(result, options))
 
 
 def predict(options: Namespace) -> int:
     from lbptorch.data.tables import csv_text, write_csv
     from lbptorch.workflows.predict import Prediction, predict_files
 
-    check_replaceable(options.out, "predictions")
+    check_replaceable(options.out, "predictions", options.images)
     model = lbptorch.load(options.model)
     if not isinstance(model, lbptorch.ImageClassifier):
         raise ValueError(f"{options.model} holds a {type(model).__name__}, not an ImageClassifier")
-    results = list(predict_files(model, options.images, options.device, progress=sys.stderr.isatty()))
+    results = list(predict_files(model, options.images, options.device, progress=True, **options.opening))
     found = [result for result in results if isinstance(result, Prediction)]
     failures = [result.failure for result in results if not isinstance(result, Prediction)]
     rows = [(path, label, chance and round(chance, 4)) for path, label, chance in found]
@@ -69,10 +64,12 @@ def predict(options: Namespace) -> int:
 
 
 def extract(options: Namespace) -> int:
+    from lbptorch.nn.recipe import is_default
     from lbptorch.workflows.methods import method_named
 
-    features = method_named(options.method, options.space).features
-    images = lbptorch.open_dataset(options.images, options.layout)
+    method = method_named(options.method, options.space)
+    features = None if is_default(method.features) else method.features  # the default depends on the bands
+    images = lbptorch.open_dataset(options.images, **options.opening)
     fabric, device = launch_processes(options.device, options.devices)
     result = lbptorch.extract(
         images, options.out, features, device=device, prune=options.prune, fabric=fabric, progress=True
@@ -86,19 +83,25 @@ def extract(options: Namespace) -> int:
 
 def search(options: Namespace) -> int:
     from lbptorch.data.tables import csv_text
-    from lbptorch.workflows.search import search_readable
+    from lbptorch.workflows.search import chosen_ranking, search_readable
 
     store = lbptorch.FeatureStore(options.store)
+    ranking = chosen_ranking(store, options.ranking)
     if options.evaluate:
-        return _evaluate(options, store)
+        return _evaluate(options, store, ranking)
     root = store.manifest["root"]
     if options.plots and not (root and Path(root).exists()):
         origin = f"{root}, which is gone; extract again from where they are now" if root else "a Dataset"
         raise ValueError(f"--plots needs the images' files, and those of {store.path} came from {origin}")
-    found, errors = search_readable(store, options.queries, options.k, ranking=options.ranking, device=options.device)
+    found, errors = search_readable(
+        store, options.queries, options.k, ranking=ranking, device=options.device, **options.opening
+    )
+    say(f"ranking: {ranking}")
     for number, (query, hits) in enumerate(found.items() if options.plots else (), 1):
         files = [Path(root, re.sub(r"#-?\d+,-?\d+$", "", hit.path)) for hit in hits]  # a crop's photo
-        sheet = lbptorch.plot.contact_sheet(query, files, [hit.label or "" for hit in hits])
+        own = store.reading.with_choices(options.bands, options.value_range)
+        pictures = [_picture(file, store.reading) for file in files]
+        sheet = lbptorch.plot.contact_sheet(_picture(query, own), pictures, [hit.label or "" for hit in hits])
         save_figure(sheet, options.plots, f"hits {number} {Path(query).stem}")
     results = [{"query": query, "hits": [hit._asdict() for hit in hits]} for query, hits in found.items()]
     rows = [
@@ -107,7 +110,7 @@ def search(options: Namespace) -> int:
         for rank, hit in enumerate(hits, 1)
     ]
     table, failures = csv_text(("query", "rank", "path", "label", "distance"), rows), [one.failure for one in errors]
-    return finish(options, {"results": results, "failures": failures}, table, failures)
+    return finish(options, {"ranking": ranking, "results": results, "failures": failures}, table, failures)
 
 
 def reproduce(options: Namespace) -> int:
@@ -115,7 +118,7 @@ def reproduce(options: Namespace) -> int:
     from lbptorch.workflows.papers.reproduce import reproduce
 
     found: dict[str, list[Any]] = {"tables": [], "curves": []}
-    for report in reproduce(options.data_dir, progress=sys.stderr.isatty()):
+    for report in reproduce(options.data_dir, progress=True):
         found["tables" if isinstance(report, Table) else "curves"].append(report._asdict())
         if isinstance(report, Table) and not options.json:
             print(report, end="\n\n", flush=True)
@@ -125,22 +128,30 @@ def reproduce(options: Namespace) -> int:
 
 
 def show(options: Namespace) -> int:
-    image = lbptorch.read_image(options.image)
+    image = _picture(options.image, lbptorch.Reading(options.bands, options.value_range, depth=None))
     save_figure(lbptorch.plot.code_maps(image, lbptorch.LBP(options.space, "all")), options.plots, "code maps")
     save_figure(lbptorch.plot.histograms(image, lbptorch.LBPHistogram(options.space)), options.plots, "histograms")
     save_figure(lbptorch.plot.lab_sides(image), options.plots, "lab sides")
     return 0
 
 
-def _evaluate(options: Namespace, store: Any) -> int:
+def _picture(path: Path | str, reading: Any) -> Any:
+    """Of bands that make no picture, the first."""
+    from lbptorch.data.images import pending_image
+
+    image = pending_image(str(path), reading).decode()
+    return image if len(image) == 3 else image[:1].expand(3, -1, -1)
+
+
+def _evaluate(options: Namespace, store: Any, ranking: str) -> int:
     from lbptorch.retrieval.metrics import headline
 
-    results = lbptorch.evaluate_store(store, options.k, ranking=options.ranking, device=options.device)
+    results = lbptorch.evaluate_store(store, options.k, ranking=ranking, device=options.device)
     scores = {name: value.item() for name, value in headline(results, options.k).items()}
     classes = store.collection.classes
     if options.plots:
         save_figure(lbptorch.plot.pr_curves({store.path.name: results}), options.plots, "pr curve")
         save_figure(lbptorch.plot.confusion_matrix(results["confusion"], classes), options.plots, "confusion")
     by_class = dict(zip(classes, results["class_precision"].tolist(), strict=True))
-    text = "\n".join(f"{name} {value:.2%}" for name, value in scores.items())
-    return finish(options, scores | {"queries": len(store), "class_precision": by_class}, text)
+    text = "\n".join([f"ranking: {ranking}", *(f"{name} {value:.2%}" for name, value in scores.items())])
+    return finish(options, scores | {"ranking": ranking, "queries": len(store), "class_precision": by_class}, text)

@@ -1,5 +1,6 @@
 """``lbptorch lightning``: the stock LightningCLI."""
 
+import sys
 import warnings
 
 from lightning.pytorch.cli import LightningCLI
@@ -17,6 +18,7 @@ def run(arguments: list[str]) -> int:
         subclass_mode_model=True,
         subclass_mode_data=True,
         seed_everything_default=0,
+        trainer_defaults={} if sys.stdout.isatty() else {"enable_progress_bar": False},
         parser_kwargs={"prog": "lbptorch lightning"},
         args=arguments,
     )

@@ -1,5 +1,6 @@
 """The layouts of the papers' image sets."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -7,8 +8,8 @@ from itertools import product
 from pathlib import Path, PurePosixPath
 
 from lbptorch.data.collection import Collection, Item
+from lbptorch.data.folders import read_folders
 from lbptorch.data.images import find_images, read_image
-from lbptorch.data.layouts import read_folders
 from lbptorch.data.tables import read_counted
 
 SOURCES = {
@@ -33,16 +34,18 @@ def read_outex(root: Path, problem: str | int = "000") -> Collection:
     for name in ("classes.txt", "train.txt", "test.txt"):
         if not (folder / name).is_file():
             raise _missing("Outex", folder / name)
-    classes = {int(number): name for name, number in read_counted(folder / "classes.txt", r"(.+?) (\d+)(?: [\d.]+)?")}
+    classes = {
+        int(number): name for name, number in read_counted(folder / "classes.txt", r"(.+?) (\d{1,9})(?: [\d.]+)?")
+    }
     items = []
     for split in ("train", "test"):
-        for name, number in read_counted(folder / f"{split}.txt", r"(.+?) (\d+)"):
+        for name, number in read_counted(folder / f"{split}.txt", r"(.+?) (\d{1,9})"):
             if int(number) not in classes:
                 raise ValueError(f"{folder / split}.txt gives {name} the class {number}, which classes.txt lacks")
             items.append(Item(f"images/{name}", classes[int(number)], split))
     if len(set(classes.values())) < len(classes):
         raise ValueError(f"{folder / 'classes.txt'} gives two classes the same name")
-    if items and not (root / items[0].path).exists():
+    if items and not os.path.exists(root / items[0].path):  # noqa: PTH110 (pathlib raises on a strange name)
         raise _missing("Outex", root / items[0].path)
     return Collection(root, items, [classes[number] for number in sorted(classes)], "outex")
 

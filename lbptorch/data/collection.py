@@ -2,8 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,16 +13,23 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lbptorch.data.images import read_image
+from lbptorch._utils.remarks import remark
+from lbptorch.data.copies import file_digests, joined
+from lbptorch.data.images import Pending, pending_image
+from lbptorch.data.labels import name_key, spellings
+from lbptorch.nn.reading import Reading
 from lbptorch.patterns.options import check_choice
+
+UNLABELLED = "predict"  # the split of a folder such as "pred", which is neither learnt from nor scored
 
 
 class Item(NamedTuple):
     path: str  # relative to the collection's root, unless it is absolute
     label: str | None = None
-    split: str | None = None  # "train", "val" or "test"
+    split: str | None = None  # "train", "val", "test" or UNLABELLED
     group: str | None = None  # items of one group are never parted by a split
     crop: tuple[int, int, int] | None = None  # top and left, from the image's centre, and the side
+    content: str | None = None  # equal for copies of one image; None until they have been looked for
 
     @property
     def name(self) -> str:
@@ -47,6 +54,8 @@ class Collection(Dataset[tuple[Any, ...]]):
     classes: Sequence[str]
     layout: str = "list"
     transform: Callable[[Tensor], Tensor] | None = None
+    reading: Reading = field(default_factory=Reading, compare=False)
+    columns: Mapping[str, Any] | None = None  # of a list: the header "used" for each purpose, and those "unused"
 
     def __len__(self) -> int:
         return len(self.items)
@@ -60,8 +69,12 @@ class Collection(Dataset[tuple[Any, ...]]):
         return sample if self.groups is None else (*sample, int(self.groups[index]))
 
     def image(self, item: Item) -> Tensor:
-        image = item.cropped(read_image(self.file(item)))
-        return image if self.transform is None else self.transform(image)
+        return self.pending(item).decode()
+
+    def pending(self, item: Item, content: bytes | None = None) -> Pending:
+        """The image, with only its header read. ``content`` is that of its file, if it is at hand."""
+        whole, transform = pending_image(self.file(item), self.reading, content), self.transform or (lambda x: x)
+        return whole._replace(decode=lambda: transform(item.cropped(whole.decode())))
 
     def file(self, item: Item) -> str:
         return os.path.join(self.root, item.path)  # noqa: PTH118 (pathlib interns every name for good)
@@ -76,14 +89,44 @@ class Collection(Dataset[tuple[Any, ...]]):
 
     @cached_property
     def groups(self) -> Tensor | None:
-        if all(item.group is None for item in self.items):
-            return None
-        numbers: dict[object, int] = {}
-        return torch.tensor([numbers.setdefault(_unit(item), len(numbers)) for item in self.items])
+        """The number of each item's group, if any are given."""
+        return None if all(item.group is None for item in self.items) else torch.tensor(joined(self._group_keys))
+
+    @cached_property
+    def units(self) -> Tensor | None:
+        """As ``groups``, with the copies of an image in one group. None if every image stands alone."""
+        numbers = joined(self._group_keys, self._contents)
+        return torch.tensor(numbers) if len(set(numbers)) < len(numbers) else None
+
+    @property
+    def given_split(self) -> str | None:
+        """The part that the data itself sets aside for scoring: ``"test"``, ``"val"`` or None."""
+        labelled = {item.split for item in self.items if item.label is not None}
+        return next((split for split in ("test", "val") if split in labelled), None)
 
     def rows(self, split: str) -> list[int]:
         check_choice("split", split, ("train", "val", "test"))
         return [row for row, item in enumerate(self.items) if item.split == split]
+
+    def labelled_rows(self) -> list[int]:
+        """All but those of a part that is plainly meant to have no labels, such as a contest's test images."""
+        unscored = (UNLABELLED,) if self.given_split == "test" else (UNLABELLED, "test")
+        rows = [row for row, item in enumerate(self.items) if item.split not in unscored]
+        if len(rows) < len(self):
+            remark(f"{len(self) - len(rows)} images are set aside without labels, so they are not used")
+        return rows
+
+    def scored_rows(self, split: str = "test") -> list[int]:
+        """The rows of this part, less the copies of training images, which a model need only remember."""
+        held, learnt = self.rows(split), {self._contents[row] for row in self.rows("train")} - {None}
+        rows = [row for row in held if self._contents[row] not in learnt]
+        if held and not rows:
+            raise ValueError(f"all {len(held)} {split} images are copies of training images, so none can be scored")
+        if len(rows) < len(held):
+            remark(
+                f"not scored: {len(held) - len(rows)} of the {len(held)} {split} images, as copies of training images"
+            )
+        return rows
 
     def subset(self, rows: Iterable[int]) -> Self:
         return replace(self, items=[self.items[row] for row in rows])
@@ -92,34 +135,62 @@ class Collection(Dataset[tuple[Any, ...]]):
         """The ``"train"``, ``"val"`` or ``"test"`` images. Data without a split has none before :meth:`with_split`."""
         return self.subset(self.rows(split))
 
-    def with_split(self, test_fraction: float = 0.5, seed: int = 0) -> Self:
-        """Keep a split that the data came with; else hold out this share of each class, by whole groups."""
-        if self.rows("test"):
+    def without_empty_classes(self) -> Self:
+        labels = {item.label for item in self.items}
+        return replace(self, classes=[name for name in self.classes if name in labels])
+
+    def with_contents(self, contents: Sequence[str]) -> Self:
+        return replace(self, items=[item._replace(content=one) for item, one in zip(self.items, contents, strict=True)])
+
+    def with_copies_grouped(self) -> Self:
+        if self.units is None:
             return self
-        if validating := self.rows("val"):
-            return self._moved(validating, "test")
-        return self._moved(range(len(self)), "train").with_held_out("test", test_fraction, seed)
+        numbers = map(str, self.units.tolist())
+        return replace(self, items=[item._replace(group=one) for item, one in zip(self.items, numbers, strict=True)])
+
+    def with_split(self, test_fraction: float | None = None, seed: int = 0) -> Self:
+        """Keep a split that the data came with; else hold out this share of each class, by default half.
+
+        A group, and the copies of an image, stay on one side.
+        """
+        self.check_fraction(test_fraction)
+        found = self.subset(self.labelled_rows())
+        if (given := found.given_split) is not None:
+            return found._moved(found.rows(given), "test")
+        fraction = 0.5 if test_fraction is None else test_fraction
+        return found._moved(range(len(found)), "train").with_held_out("test", fraction, seed)
 
     def with_held_out(self, split: str, fraction: float, seed: int = 0) -> Self:
         """Move this share of each class's training items to ``split``, leaving each class at least one."""
-        if not 0 <= fraction < 1:
-            raise ValueError(f"the {split} fraction must be at least 0 and below 1, got {fraction}")
-        held = (units[: min(int(fraction * len(units) + 0.5), len(units) - 1)] for units in self._shuffled(seed))
+        _check_share(split, fraction)
+        by_class = self._shuffled(seed) if fraction else []
+        held = (units[: min(int(fraction * len(units) + 0.5), len(units) - 1)] for units in by_class)
         return self._moved((row for units in held for unit in units for row in unit), split)
 
     def with_fold(self, fold: int, folds: int, seed: int = 0) -> Self:
         """Test on one of ``folds`` stratified parts and train on the others, whatever split there was."""
         if not 0 <= fold < folds or folds < 2:
             raise ValueError(f"folds must be at least 2 and fold from 0 to folds - 1, got {fold} of {folds}")
-        everything = self._moved(range(len(self)), "train")
+        found = self.subset(self.labelled_rows())
+        everything = found._moved(range(len(found)), "train")
         units = [unit for of_class in everything._shuffled(seed) for unit in of_class]
+        if folds > len(units):
+            raise ValueError(f"{folds} folds need as many images, or groups of images, and there are {len(units)}")
         return everything._moved((row for unit in units[fold::folds] for row in unit), "test")
+
+    def check_fraction(self, test_fraction: float | None) -> None:
+        if test_fraction is not None and self.given_split is not None:
+            raise ValueError(
+                f"{self.root} has {self.given_split} images of its own, so the test fraction would be ignored; "
+                "leave it out, or use folds to split all images anew"
+            )
+        _check_share("test", test_fraction or 0)
 
     def check_honest(self) -> Self:
         """Refuse a split that would leak, or that cannot be learnt."""
         split_of: dict[object, str | None] = {}
-        for item in self.items:
-            if split_of.setdefault(_unit(item), item.split) != item.split:
+        for item, key in zip(self.items, self._group_keys, strict=True):
+            if split_of.setdefault(key, item.split) != item.split:
                 raise ValueError(f"{item.group or item.path!r} is on both sides of the split, which would leak")
         learnt = {item.label for item in self.items if item.split == "train"}
         if unseen := {item.label for item in self.items if item.label is not None and item.label not in learnt}:
@@ -130,11 +201,26 @@ class Collection(Dataset[tuple[Any, ...]]):
     def _class_numbers(self) -> dict[str | None, int]:
         return {name: number for number, name in enumerate(self.classes)}
 
+    @cached_property
+    def _group_keys(self) -> list[object]:
+        keys = {group: (name_key(group),) for group in {item.group for item in self.items} if group is not None}
+        return [item.path if item.group is None else keys[item.group] for item in self.items]
+
+    @cached_property
+    def _contents(self) -> list[object]:
+        """What the pixels showed, if they have been read; otherwise the files are compared."""
+        if any(item.content is not None for item in self.items):
+            return [item.content for item in self.items]
+        files = [self.file(item) for item in self.items]
+        digests = file_digests(files)
+        return [(digests[f], item.crop) if f in digests else None for f, item in zip(files, self.items, strict=True)]
+
     def _shuffled(self, seed: int) -> list[list[list[int]]]:
-        """Per class, the training rows of each group in a seeded order. A group counts under its first class."""
+        """Per class, the training rows of each unit in a seeded order. A unit counts under its first class."""
         units: dict[object, list[int]] = defaultdict(list)
+        numbers = range(len(self)) if self.units is None else self.units.tolist()
         for row in self.rows("train"):
-            units[_unit(self.items[row])].append(row)
+            units[numbers[row]].append(row)
         by_class: list[list[list[int]]] = [[] for _ in self.classes]
         labels = self.labels.tolist()
         for rows in units.values():
@@ -149,10 +235,14 @@ class Collection(Dataset[tuple[Any, ...]]):
         return replace(self, items=items)
 
 
-def collect(root: Path, items: Sequence[Item], layout: str) -> Collection:
-    """A collection whose classes are its labels, sorted."""
-    return Collection(root, items, sorted({item.label for item in items if item.label is not None}), layout)
+def collect(root: Path, items: Sequence[Item], layout: str, order: Sequence[str] = ()) -> Collection:
+    """A collection whose classes are its labels, each in one spelling: those in ``order``, then the others sorted."""
+    if better := spellings(item.label for item in items):
+        items = [item._replace(label=better.get(item.label, item.label)) for item in items]
+    labels = {item.label for item in items if item.label is not None}
+    return Collection(root, items, [name for name in order if name in labels] + sorted(labels - set(order)), layout)
 
 
-def _unit(item: Item) -> object:
-    return item.path if item.group is None else (item.group,)
+def _check_share(split: str, fraction: float) -> None:
+    if not 0 <= fraction < 1:
+        raise ValueError(f"the {split} fraction must be at least 0 and below 1, got {fraction}")

@@ -12,7 +12,6 @@ from lightning import LightningDataModule
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lbptorch.data import benchmarks
 from lbptorch.data.collection import Collection
 from lbptorch.data.recognize import open_dataset
 from lbptorch.functional.batching import stack
@@ -23,15 +22,16 @@ Transforms = Sequence[nn.Module] | nn.Module
 class ImageDataModule(LightningDataModule):
     """Any dataset that :func:`open_dataset` recognises. A batch is (images, labels), plus groups if there are any.
 
-    Images are uint8 or uint16. Those of one size come as a tensor, and mixed sizes as a list.
+    Images are uint8, unless ``depth`` says otherwise. Those of one size come as a tensor, and mixed sizes as a list.
 
     Args:
-        test_fraction: of each class, held out with ``seed`` if the data has no split of its own.
+        test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
         val_fraction: of the training images, held out for validation. Test images never validate.
         folds: if given, test on part ``fold`` of this many, and train on the others.
         shuffle: the training images. By default they are shuffled for a Trainer, unless it fits in closed form.
         train_transforms: a module or several, such as those of ``torchvision.transforms.v2``, for each training image.
         test_transforms: applied to all other images.
+        exclude: and the following, as for :func:`open_dataset`.
     """
 
     layout = "auto"
@@ -42,7 +42,7 @@ class ImageDataModule(LightningDataModule):
         batch_size: int = 64,
         num_workers: int = 0,
         *,
-        test_fraction: float = 0.5,
+        test_fraction: float | None = None,
         val_fraction: float = 0.0,
         folds: int | None = None,
         fold: int = 0,
@@ -50,16 +50,25 @@ class ImageDataModule(LightningDataModule):
         shuffle: bool | None = None,
         train_transforms: Transforms = (),
         test_transforms: Transforms = (),
+        exclude: Sequence[str] | str = (),
+        columns: dict[str, str] | None = None,
+        bands: Sequence[int] | str | None = None,
+        value_range: Sequence[float] | None = None,
+        depth: int | None = 8,
     ) -> None:
         super().__init__()
         self.root, self.batch_size, self.num_workers = Path(root), batch_size, num_workers
         self.test_fraction, self.val_fraction, self.seed = test_fraction, val_fraction, seed
         self.folds, self.fold, self.shuffle = folds, fold, shuffle
         self.train_transforms, self.test_transforms = train_transforms, test_transforms
+        if folds is not None and test_fraction is not None:
+            raise ValueError("give either test_fraction or folds")
+        self._opening: dict[str, Any] = {"exclude": exclude, "columns": columns}
+        self._opening |= {"bands": bands, "value_range": value_range, "depth": depth}
 
     @cached_property
     def collection(self) -> Collection:
-        found = self._read()
+        found = self._found
         if self.folds is None:
             found = found.with_split(self.test_fraction, self.seed)
         else:
@@ -82,27 +91,37 @@ class ImageDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         # Files come sorted by class, and batches of one class ruin training by gradient.
-        by_gradient = self.trainer is not None and not getattr(self.trainer.lightning_module, "closed_form", False)
-        shuffle = by_gradient if self.shuffle is None else self.shuffle
-        return self._loader(self.collection.part("train"), self.train_transforms, shuffle)
+        is_closed_form = getattr(self._task, "closed_form", False)
+        shuffle = self.trainer is not None and not is_closed_form if self.shuffle is None else self.shuffle
+        images = self.collection.part("train")
+        return self._loader(images.with_copies_grouped() if is_closed_form else images, self.train_transforms, shuffle)
 
     def val_dataloader(self) -> Any:
-        return self._loader(self.collection.part("val"), self.test_transforms) if self.collection.rows("val") else []
+        return self._scoring_loader("val") if self.collection.rows("val") else []
 
     def test_dataloader(self) -> DataLoader[Any]:
-        return self._loader(self.collection.part("test"), self.test_transforms)
+        return self._scoring_loader("test")
 
     def predict_dataloader(self) -> DataLoader[Any]:
         """All images; only the test images of a fold, or of data that has a split of its own."""
-        found = self._read() if self.folds is None else self.collection
+        found = self._found if self.folds is None else self.collection
         return self._loader(found.part("test") if found.rows("test") else found, self.test_transforms)
 
-    def _read(self) -> Collection:
-        return open_dataset(self.root, self.layout)
+    @cached_property
+    def _found(self) -> Collection:
+        return open_dataset(self.root, self.layout, **self._opening)
+
+    @property
+    def _task(self) -> Any:
+        return None if self.trainer is None else self.trainer.lightning_module
+
+    def _scoring_loader(self, split: str) -> DataLoader[Any]:
+        return self._loader(self.collection.subset(self.collection.scored_rows(split)), self.test_transforms)
 
     def _loader(self, images: Collection, transforms: Transforms, shuffle: bool = False) -> DataLoader[Any]:
         steps = transforms if isinstance(transforms, Iterable) else [transforms]
-        dataset = replace(images, transform=nn.Sequential(*steps) if transforms else None)
+        reading = self._task.reading_for(images.reading) if hasattr(self._task, "reading_for") else images.reading
+        dataset = replace(images, transform=nn.Sequential(*steps) if transforms else None, reading=reading)
         return DataLoader(
             dataset,
             batch_size=self.batch_size,
@@ -122,14 +141,13 @@ class FolderDataModule(ImageDataModule):
 class OutexDataModule(ImageDataModule):
     """One ``problem`` of a suite in the Outex format, such as Outex_TC_00013 or VisTex's Contrib_TC_00006."""
 
+    layout = "outex"
+
     def __init__(
         self, root: str | Path, batch_size: int = 64, num_workers: int = 0, *, problem: str | int = "000", **kwargs: Any
     ) -> None:
         super().__init__(root, batch_size, num_workers, **kwargs)
-        self.problem = problem
-
-    def _read(self) -> Collection:
-        return benchmarks.read_outex(self.root, self.problem)
+        self.problem = self._opening["problem"] = problem
 
 
 class BarkTexDataModule(ImageDataModule):

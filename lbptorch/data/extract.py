@@ -1,9 +1,9 @@
 """Brings a feature store up to date with a set of images."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -12,15 +12,18 @@ import torch
 from torch.utils.data import Dataset
 
 from lbptorch._utils.devices import Device, chosen_device
+from lbptorch._utils.paths import PathLike, writable_folder
 from lbptorch.data import shards
 from lbptorch.data.collection import Collection
+from lbptorch.data.manifest import MANIFEST, STORE_VERSION, is_store, read_manifest, write_manifest
 from lbptorch.data.recognize import open_dataset
 from lbptorch.data.sources import DatasetSource, FileSource, Source
-from lbptorch.data.store import INDEX_GLOB, MANIFEST, SHARD_GLOB, STORE_VERSION, is_store, read_manifest
+from lbptorch.data.store import INDEX_GLOB, SHARD_GLOB
 from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.files import PathLike, write_atomically
-from lbptorch.nn.recipe import color_texture
-from lbptorch.nn.storage import to_settings
+from lbptorch.nn.reading import Reading
+from lbptorch.nn.recipe import default_features
+from lbptorch.nn.resizing import steps_of
+from lbptorch.nn.storage import from_settings, to_settings
 
 _LOCK = ".lock"
 
@@ -63,6 +66,7 @@ def extract(
     prune: bool = False,
     fabric: Team | None = None,
     progress: bool = False,
+    **opening: Any,
 ) -> Extraction:
     """Describe a folder, a CSV list or a Dataset into the store ``out``, doing only new and changed images.
 
@@ -73,28 +77,29 @@ def extract(
         device: by default the ``fabric``'s, or else the current CUDA device if there is one.
         prune: allow a run that removes more than half of the stored rows.
         fabric: a launched ``lightning.Fabric``, to share the work among its processes.
+        opening: keywords of :func:`open_dataset`, for a path. The store remembers its bands and value range.
     """
-    team, folder = fabric or _Alone(), Path(out)
+    team, folder = fabric or _Alone(), writable_folder(out)
     device = chosen_device(fabric.device if device is None and fabric is not None else device)
-    features = color_texture() if features is None else features
-    if not isinstance(features, Descriptor):
+    if features is not None and not isinstance(features, Descriptor):
         raise TypeError(f"features must be a descriptor, such as LBPHistogram(), got {type(features).__name__}")
-    if features.state_dict():
+    if features is not None and features.state_dict():
         raise TypeError("a store is described by its settings alone, so it takes a descriptor without parameters")
-    if isinstance(images, (str, os.PathLike)):
-        images = open_dataset(images)
-    source = FileSource(images) if isinstance(images, Collection) and not images.transform else DatasetSource(images)
-    if not source.items:
-        raise ValueError("there are no images to extract")
+    source, reading, resizing = _opened(images, opening, folder)
+    features = default_features(reading) if features is None else features
     header = {"format": "feature store", "version": STORE_VERSION, "descriptor": to_settings(features)}
-    header |= {"histograms": features.names, "root": source.root}
+    header |= {"histograms": features.names, "root": source.root, "reading": to_settings(reading), "resizing": resizing}
+    scaling = to_settings([reading.bands, reading.value_range, reading.depth])
 
     with _claim(folder, header, source, prune) if team.global_rank == 0 else nullcontext(0) as removed:
         runs = list(shards.cut(source.items))
-        names, missing, outdated = team.broadcast(_survey(folder, source, runs) if team.global_rank == 0 else None)
+        found = _survey(folder, source, runs, scaling) if team.global_rank == 0 else None
+        names, missing, outdated = team.broadcast(found)
         own = missing[team.global_rank :: team.world_size]
         progress = progress and team.global_rank == 0
-        written = shards.write_shards(source, [runs[n] for n in own], folder, outdated, features, device, progress)
+        written = shards.write_shards(
+            source, [runs[n] for n in own], folder, outdated, scaling, features, device, progress
+        )
         own_results, results = dict(zip(own, written, strict=True)), {}
         for rank in range(team.world_size):
             results.update(team.broadcast(own_results, rank))
@@ -110,12 +115,35 @@ def extract(
     return Extraction(len(source.items) - len(failures), computed, failures, removed)
 
 
+def _opened(images: PathLike | Dataset[Any], opening: dict[str, Any], folder: Path) -> tuple[Source, Reading, Any]:
+    """The source, which reads as the store's earlier images were read; that reading; and the source's transforms."""
+    if isinstance(images, (str, os.PathLike)):
+        images = open_dataset(images, **opening)
+    elif opening:
+        raise ValueError(f"{min(opening)} can be given only with a path")
+    reading = Reading(depth=None)  # a Dataset's tensors are described as they are
+    if isinstance(images, Collection):
+        reading = images.reading
+        if is_store(folder) and (manifest := read_manifest(folder))["version"] > 1:
+            earlier = from_settings(manifest["reading"])
+            # A guess stands, or adding images could change the rows of all the others.
+            guess = (
+                {"value_range": earlier.value_range, "guessed": True} if earlier.guessed and reading.can_guess else {}
+            )
+            reading = reading.continuing(earlier).but(**guess)
+        images = replace(images, reading=reading)
+    source = FileSource(images) if isinstance(images, Collection) and not images.transform else DatasetSource(images)
+    if not source.items:
+        raise ValueError("there are no images to extract")
+    return source, reading, steps_of(getattr(images, "transform", None))
+
+
 @contextmanager
 def _claim(folder: Path, header: dict[str, Any], source: Source, prune: bool) -> Iterator[int]:
     """Hold the store's lock, and refuse to mix anything else into it. Gives the number of rows that will go."""
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file; extract into a new or empty folder")
     if folder.exists() and not is_store(folder) and any(not path.name.startswith(".") for path in folder.iterdir()):
+        with suppress(FileNotFoundError):
+            read_manifest(folder)  # which says so if it is damaged
         raise ValueError(f"{folder} holds other files; extract into a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -124,19 +152,20 @@ def _claim(folder: Path, header: dict[str, Any], source: Source, prune: bool) ->
         raise RuntimeError(f"another extraction is writing to {folder}") from error
     with lock:
         if not is_store(folder):
-            _write_manifest(folder, header | {"complete": False})
+            write_manifest(folder, header | {"complete": False})
         yield _check_same_job(folder, header, source, prune)
 
 
 def _check_same_job(folder: Path, header: dict[str, Any], source: Source, prune: bool) -> int:
     manifest = read_manifest(folder)
-    if manifest["descriptor"] != header["descriptor"]:
+    reads_alike = all(manifest["reading"][key] == header["reading"][key] for key in ("bands", "depth"))
+    if manifest["descriptor"] != header["descriptor"] or not (reads_alike or manifest["version"] == 1):
         raise ValueError(f"{folder} was extracted with other settings, which its {MANIFEST} lists; use another folder")
     has_moved = manifest["root"] != source.root and bool(manifest["root"]) and not Path(manifest["root"]).exists()
     if manifest["root"] != source.root and not has_moved:
         origin = manifest["root"] or "a Dataset"
         raise ValueError(f"{folder} holds other images, from {origin}, and they would be lost; use another folder")
-    return _check_mostly_kept(folder, _paths(manifest.get("shards", ())), (item.name for item in source.items), prune)
+    return _check_mostly_kept(folder, _paths(manifest["shards"]), (item.name for item in source.items), prune)
 
 
 def _check_mostly_kept(folder: Path, before: Iterable[Any], after: Iterable[Any], prune: bool) -> int:
@@ -150,10 +179,10 @@ def _check_mostly_kept(folder: Path, before: Iterable[Any], after: Iterable[Any]
     return lost
 
 
-def _survey(folder: Path, source: Source, runs: list[Any]) -> tuple[list[str], list[int], list[Path]]:
+def _survey(folder: Path, source: Source, runs: list[Any], scaling: Any) -> tuple[list[str], list[int], list[Path]]:
     """The name that each run's shard has if nothing has changed, the runs without one, and all other shards."""
-    names = [shards.shard_name([source.record(item) for item in run]) for run in runs]
-    missing = [number for number, name in enumerate(names) if not shards.read_records(folder / name)]
+    names = [shards.shard_name([source.record(item) for item in run], scaling) for run in runs]
+    missing = [number for number, name in enumerate(names) if not shards.is_whole(folder / name)]
     current = set(names)
     outdated = [shard for shard in folder.glob(SHARD_GLOB) if shard.name not in current]
     return names, missing, sorted(outdated, key=lambda shard: shard.stat().st_mtime_ns)
@@ -171,7 +200,7 @@ def _commit(
         labels.update(own_labels)
     _check_rows_kept(folder, source, listed, prune)
     classes = [name for name in source.classes if name in labels] + sorted(labels - {None, *source.classes})
-    _write_manifest(folder, header | {"complete": True, "classes": classes, "failures": failures, "shards": listed})
+    write_manifest(folder, header | {"complete": True, "classes": classes, "failures": failures, "shards": listed})
     kept = set(files)
     unnamed = [shard for shard in folder.glob(SHARD_GLOB) if shard.name not in kept]
     for path in (*unnamed, *folder.glob(".*.partial"), *(folder.glob(INDEX_GLOB) if unnamed else ())):
@@ -181,7 +210,7 @@ def _commit(
 def _check_rows_kept(folder: Path, source: Source, listed: list[Any], prune: bool) -> None:
     """Only now is it known which of the images could be read, and what they hold."""
     manifest = read_manifest(folder)
-    earlier = manifest.get("shards", ())
+    earlier = manifest["shards"]
     if source.root and source.root == manifest["root"]:
         _check_mostly_kept(folder, _paths(earlier), _paths(listed), prune)
     else:  # after a move, and in a Dataset, equal names do not show that these are the same images
@@ -194,7 +223,3 @@ def _paths(listed: Iterable[Any]) -> Iterator[str]:
 
 def _checksums(folder: Path, listed: Iterable[Any]) -> Iterator[int | None]:
     return (record.checksum for shard in listed for record in shards.read_records(folder / shard["file"]))
-
-
-def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    write_atomically(folder / MANIFEST, json.dumps(manifest).encode())

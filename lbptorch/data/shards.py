@@ -10,18 +10,19 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from lbptorch._utils.devices import Device
+from lbptorch._utils.files import pack, read_header
+from lbptorch._utils.paths import write_atomically
 from lbptorch.data.collection import Item
-from lbptorch.data.describe import describe_each
+from lbptorch.data.describe import Outcome, describe_each
+from lbptorch.data.manifest import STORE_VERSION
 from lbptorch.data.sources import Record, Source
-from lbptorch.data.store import STORE_VERSION, read_features
+from lbptorch.data.store import read_shard
 from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.files import pack, read_header, write_atomically
 
 SHARD_ROWS = 1024
 
@@ -37,8 +38,7 @@ class _Known(NamedTuple):
 
     shard: Path
     row: int
-    stamp: str | None
-    checksum: int | None
+    record: Record
 
 
 def cut(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
@@ -52,17 +52,25 @@ def cut(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
             start = stop
 
 
-def shard_name(records: Sequence[Record]) -> str:
-    identity = [record[:-1] if record.stamp else record for record in records]
+def shard_name(records: Sequence[Record], scaling: Any) -> str:
+    """``scaling`` is whatever else decides the rows' values and may change between runs."""
+    identity = [scaling, *(record[:5] if record.stamp else record[:6] for record in records)]
     return f"shard-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]}.safetensors"
 
 
 def read_records(shard: Path) -> list[Record]:
-    """Empty if the shard is missing or damaged, so that it is written again."""
+    """From the header alone; none if it cannot be read."""
     try:
         return [Record(*row) for row in read_header(shard, "shard", STORE_VERSION)["rows"]]
-    except (OSError, ValueError):
+    except (OSError, ValueError, LookupError, TypeError):
         return []
+
+
+def is_whole(shard: Path) -> bool:
+    try:
+        return bool(read_shard(shard).records)
+    except ValueError:
+        return False
 
 
 def write_shards(
@@ -70,24 +78,25 @@ def write_shards(
     runs: list[Sequence[Item]],
     folder: Path,
     outdated: list[Path],
+    scaling: Any,
     features: Descriptor,
     device: Device,
     progress: bool,
 ) -> Iterator[Written]:
     """Write a shard for each run of items. Unchanged images take their rows from the ``outdated`` shards."""
-    known = {
-        record.path: _Known(shard, row, record.stamp, record.checksum)
-        for shard in outdated
-        for row, record in enumerate(read_records(shard))
-    }
-    old_features = lru_cache(maxsize=4)(read_features)
+    known = {one.record.path: one for shard in outdated for one in _usable_rows(shard, scaling)}
+    old_features = lru_cache(maxsize=4)(lambda shard: read_shard(shard).features)
 
-    def load(item: Item) -> tuple[Record, Tensor | None]:
-        old = known.get(item.name)
-        if old and old.stamp and (record := source.record(item)).stamp == old.stamp:
-            return record._replace(checksum=old.checksum), None
-        record, decode = source.load(item)
-        return record, None if old and record.checksum == old.checksum else decode()
+    def load(item: Item) -> Outcome:
+        old = known[item.name].record if item.name in known else None
+        if old and old.content and old.stamp and (record := source.record(item)).stamp == old.stamp:
+            return Outcome(record._replace(checksum=old.checksum), content=old.content)
+        record, image = source.load(item)
+        if old is None or record.checksum != old.checksum:
+            return Outcome(record, image)
+        if old.content:
+            return Outcome(record, content=old.content)
+        return Outcome(record, image, needs_row=not image.reads_as_in_version_1)
 
     outcomes = describe_each([item for run in runs for item in run], load, features, device, progress)
     for run in runs:
@@ -96,15 +105,30 @@ def write_shards(
             if outcome.cause is not None:
                 failures.append({"path": item.name, "cause": outcome.cause})
                 continue
-            records.append(outcome.note)
+            records.append(outcome.note._replace(content=outcome.content))
             if outcome.row is None:
                 rows.append(old_features(known[item.name].shard)[known[item.name].row])
             else:
                 rows.append(outcome.row)
                 computed += 1
-        name = shard_name(records) if records else None
-        if name is not None and not read_records(folder / name):
-            header = {"format": "shard", "version": STORE_VERSION, "rows": records}
+        name = shard_name(records, scaling) if records else None
+        if name is not None and not is_whole(folder / name):
+            header = {"format": "shard", "version": STORE_VERSION, "scaling": scaling, "rows": records}
             write_atomically(folder / name, pack({"features": torch.stack(rows)}, header))
         yield Written(name, failures, computed)
     next(outcomes, None)  # lets it close its progress bar and its threads
+
+
+def _usable_rows(path: Path, scaling: Any) -> list[_Known]:
+    try:
+        header, records, features = read_shard(path)
+    except ValueError:
+        return []
+    if header["version"] > 1:
+        is_usable = [header["scaling"] == scaling] * len(records)
+    else:  # it has no checksum, but damage hardly leaves histograms that add up
+        totals = features.sum(-1)
+        is_usable = ((totals - 1).abs() < 1e-2 if totals.is_floating_point() else totals > 0).all(1).tolist()
+    return [
+        _Known(path, row, record) for row, (record, fits) in enumerate(zip(records, is_usable, strict=False)) if fits
+    ]

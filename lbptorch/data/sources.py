@@ -3,7 +3,7 @@
 import os
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lbptorch.data.collection import Collection, Item
-from lbptorch.data.images import decode_image
+from lbptorch.data.images import Pending
 
 
 class Record(NamedTuple):
@@ -23,9 +23,10 @@ class Record(NamedTuple):
     group: str | None
     stamp: str | None  # size and times of the file: if it is the same, the file need not be read
     checksum: int | None = None  # of the content: if it is the same, the image need not be described
+    content: str | None = None  # a digest of the pixels, which shows the copies
 
 
-Loaded = tuple[Record, Callable[[], Tensor]]
+Loaded = tuple[Record, Pending]
 
 
 class FileSource:
@@ -45,7 +46,7 @@ class FileSource:
         record = self.record(item)  # before reading, so that a file which changes meanwhile looks changed next time
         with open(self.collection.file(item), "rb", buffering=0) as file:  # noqa: PTH123
             content = file.read()
-        return record._replace(checksum=zlib.crc32(content)), lambda: item.cropped(decode_image(content, item.path))
+        return record._replace(checksum=zlib.crc32(content)), self.collection.pending(item, content)
 
 
 class DatasetSource:
@@ -75,7 +76,9 @@ class DatasetSource:
             image = to_image(image).as_subclass(Tensor)
         content = image.detach().cpu().contiguous().view(torch.uint8).numpy()
         checksum = zlib.crc32(content.data, zlib.crc32(f"{image.shape}{image.dtype}".encode()))
-        return Record(item.path, self._label(*rest[:1]), None, None, None, checksum), lambda: image
+        return Record(item.path, self._label(*rest[:1]), None, None, None, checksum), Pending(
+            lambda: image, image.numel(), True
+        )
 
     def _label(self, label: Any = None) -> str | None:
         value = label.tolist() if hasattr(label, "tolist") else label

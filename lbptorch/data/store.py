@@ -1,32 +1,40 @@
 """Reads a feature store: ``manifest.json``, and safetensors shards that each hold one tensor, ``features``."""
 
-import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import safetensors
 import torch
 from torch import Tensor
 
-from lbptorch.data.collection import Collection, Item
+from lbptorch._utils.files import blaming, digest, read_whole
+from lbptorch._utils.paths import PathLike, local_path
+from lbptorch.data.collection import Collection, Item, collect
+from lbptorch.data.manifest import COLUMNS, STORE_VERSION, read_manifest
+from lbptorch.data.sources import Record
 from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest
 from lbptorch.kernels.dispatch import kernels
 from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.files import PathLike, checked_version
+from lbptorch.nn.reading import Reading
+from lbptorch.nn.resizing import Step
 from lbptorch.nn.storage import from_settings
 
-STORE_VERSION = 1
-MANIFEST = "manifest.json"
 SHARD_GLOB, INDEX_GLOB = "shard-*.safetensors", "index-*.safetensors"
+
+
+class Shard(NamedTuple):
+    header: dict[str, Any]
+    records: list[Record]
+    features: Tensor  # mapped from disk
 
 
 class FeatureStore:
     """The result of :func:`extract`. Features stay on disk until they are asked for."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         self.manifest = read_manifest(self.path)
         if not self.manifest["complete"]:
             raise ValueError(f"the extraction into {self.path} did not finish; run it again to complete it")
@@ -41,9 +49,28 @@ class FeatureStore:
     @cached_property
     def collection(self) -> Collection:
         """The path, label, split and group of each row."""
-        columns = ("paths", "labels", "splits", "groups")
-        items = [Item(*row) for shard in self.manifest["shards"] for row in zip(*map(shard.get, columns), strict=True)]
-        return Collection(Path(self.manifest["root"]), items, self.manifest["classes"], "store")
+        listed = self.manifest["shards"]
+        items = [Item(*row) for shard in listed for row in zip(*map(shard.get, COLUMNS), strict=True)]
+        found = collect(Path(self.manifest["root"]), items, "store", self.manifest["classes"])
+        return replace(found, reading=self.reading)
+
+    @property
+    def reading(self) -> Reading:
+        """How the images were read, and so how queries are."""
+        return from_settings(self.manifest["reading"])
+
+    @property
+    def resizing(self) -> tuple[Step, ...]:
+        return tuple(self.manifest["resizing"])
+
+    @cached_property
+    def contents(self) -> list[str]:
+        """For each row, a digest that is equal for copies of one image. Version 1 has only a short one, of the file."""
+        return [
+            record.content or f"{record.checksum} {digest(row)}"
+            for shard in map(self._shard, self.manifest["shards"])
+            for record, row in zip(shard.records, shard.features, strict=True)
+        ]
 
     @property
     def failures(self) -> list[dict[str, str]]:
@@ -61,18 +88,18 @@ class FeatureStore:
 
     def shards(self) -> Iterator[Tensor]:
         """The (rows, histograms, bins) features of each shard in turn, mapped from disk."""
-        return (read_features(self.path / shard["file"]) for shard in self.manifest["shards"])
+        return (self._shard(listed).features for listed in self.manifest["shards"])
 
     def features(self, rows: Tensor | Sequence[int] | None = None) -> Tensor:
         """These rows, or all, in memory."""
         wanted = torch.arange(len(self)) if rows is None else torch.as_tensor(rows, dtype=torch.int64)
         if len(wanted) and not 0 <= wanted.min() <= wanted.max() < len(self):
             raise IndexError(f"the store has the rows 0 to {len(self) - 1}")
-        result, first = torch.empty(len(wanted), len(self.descriptor.names), self.descriptor.bins), 0
-        for shard in self.shards():
-            places = ((wanted >= first) & (wanted < first + len(shard))).nonzero()[:, 0]
-            result[places] = shard[wanted[places] - first].to(result.dtype)
-            first += len(shard)
+        result, first = torch.empty(len(wanted), *self._row_shape), 0
+        for listed in self.manifest["shards"]:
+            if len(places := ((wanted >= first) & (wanted < first + len(listed["paths"]))).nonzero()[:, 0]):
+                result[places] = self._shard(listed).features[wanted[places] - first].to(result.dtype)
+            first += len(listed["paths"])
         return result
 
     def nearest(
@@ -96,29 +123,21 @@ class FeatureStore:
             best = Neighbours(distances, indices.gather(1, places))
         return best
 
+    @cached_property
+    def _row_shape(self) -> tuple[int, int]:
+        return len(self.descriptor.names), self.descriptor.bins
 
-def is_store(path: PathLike) -> bool:
-    """Whether a folder has a store's manifest, and not merely a file of that name."""
+    def _shard(self, listed: dict[str, Any]) -> Shard:
+        shard = read_shard(self.path / listed["file"])
+        if shard.features.shape != (len(listed["paths"]), *self._row_shape):
+            raise ValueError(f"the shard {self.path / listed['file']} does not hold what the manifest says")
+        return shard
+
+
+def read_shard(path: Path) -> Shard:
     try:
-        with (Path(path) / MANIFEST).open("rb") as file:
-            return b'"feature store"' in file.read(100)
-    except OSError:
-        return False
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    if not is_store(folder):
-        raise FileNotFoundError(f"{folder} is not a feature store; make one with `lbptorch extract`")
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{folder / MANIFEST} is damaged: {error}") from error
-    return checked_version(manifest, folder, "feature store", STORE_VERSION)
-
-
-def read_features(shard: Path) -> Tensor:
-    try:
-        with safetensors.safe_open(shard, "pt") as file:
-            return file.get_tensor("features")
-    except (OSError, safetensors.SafetensorError) as error:
-        raise ValueError(f"the shard {shard} is missing or damaged; run the extraction again to mend it") from error
+        header, tensors = read_whole(path, "shard", STORE_VERSION)
+        with blaming(path):
+            return Shard(header, [Record(*row) for row in header["rows"]], tensors["features"])
+    except (OSError, ValueError) as error:
+        raise ValueError(f"the shard {path} is missing or damaged; run the extraction again to mend it") from error

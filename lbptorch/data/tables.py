@@ -3,13 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
-from lbptorch.nn.files import write_atomically
+from lbptorch._utils.paths import PathLike, write_atomically
+from lbptorch.data.columns import header_key
 
 _SEPARATORS = ",;\t|"
-_FORMULA = re.compile(r"[=+@\t\r]|-(?!\d+\Z)")
+_FORMULA = re.compile(r"[\t\r\n]|\s*(?:[=+@＝＋＠－]|-(?!\d+\Z))")  # noqa: RUF001 (Excel takes the wide signs too)
 
 
 def read_text(path: Path) -> str:
@@ -19,46 +21,45 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 
 
-def read_columns(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[int, dict[str, str]]]:
-    """The line number and the filled cells of each row below the header.
+def read_table(path: Path, wanted: Sequence[str]) -> tuple[list[str], list[int], list[list[str]]]:
+    """The header, the line number of each filled row below it, and the cells by column.
 
-    ``columns`` gives the names that each column may go by. The header is the first row that has the first one.
+    The header is the first row that has a cell whose ``header_key`` is ``wanted``, and is no title above a wider one.
     """
-    text, known = read_text(path), {alias: name for name, aliases in columns.items() for alias in aliases}
-    required = next(iter(columns))
-    headers = []
+    text, headers = read_text(path), []
     for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            header = next((names for row in reader if required in (names := _names(row, known))), None)
+            header = next((row for row in reader if _has_header(row, wanted)), None)
         except csv.Error:
             continue
         if header is not None:
-            headers.append((len(header), reader, header))
+            headers.append((reader, [cell.strip() for cell in header]))
     if not headers:
-        raise ValueError(f"{path} needs a header row with a column named {required!r}")
-    _, reader, header = max(headers, key=lambda found: found[0])
-    for name in columns:
-        if header.count(name) > 1:
-            raise ValueError(f"{path} has more than one column that could be the {name}; keep one")
-    rows = []
+        raise ValueError(f"{path} needs a header row with a column named {wanted[0]!r}; or name its path column")
+    reader, header = max(headers, key=lambda found: len(found[1]))
+    lines: list[int] = []
+    rows: list[list[str]] = []
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
+            if not rows and sum(map(bool, header)) == 1 < sum(map(bool, cells)) and _has_header(cells, wanted):
+                header = cells
+            elif any(cells[len(header) :]):
                 raise csv.Error("more cells than the header has; quote text that holds the separator")
-            if any(cells) and _names(row, known) != header:
-                rows.append((reader.line_num, {k: cell for k, cell in zip(header, cells, strict=False) if k and cell}))
+            elif any(cells) and (cells[0].lower() != header[0].lower() or _keys(cells) != _keys(header)):
+                lines.append(reader.line_num)
+                rows.append(cells + [""] * (len(header) - len(cells)))
     except csv.Error as error:
         raise ValueError(f"{path}, line {reader.line_num}: {error}") from error
-    return rows
+    return header, lines, [[row[column] for row in rows] for column in range(len(header))]
 
 
 def read_counted(path: Path, record: str) -> list[tuple[str, ...]]:
     """The groups of ``record`` in each line of a file that begins with their count. A space in it is any separator."""
     pattern = re.compile(record.replace(" ", rf"[\s{_SEPARATORS}]+"))
     lines = [line.replace('"', "").strip(_SEPARATORS + " ") for line in read_text(path).splitlines()]
-    start = next((number for number, line in enumerate(lines) if line.isdecimal()), None)
+    start = next((number for number, line in enumerate(lines) if line.isdecimal() and len(line) < 10), None)
     if start is None:
         raise ValueError(f"{path} must begin with the number of its entries")
     records = []
@@ -74,16 +75,21 @@ def read_counted(path: Path, record: str) -> list[tuple[str, ...]]:
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(header)
-    for row in rows:
+    # The writer quotes only the line breaks that its own line ending has, and returns what ``write`` returns.
+    writer = csv.writer(SimpleNamespace(write=lambda line: line.removesuffix("\r\n") + "\n"), lineterminator="\r\n")
+    return "".join(
         writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
-    return text.getvalue()
+        for row in (header, *rows)
+    )
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     write_atomically(path, csv_text(header, rows).encode(errors="surrogateescape"))
 
 
-def _names(row: list[str], known: dict[str, str]) -> list[str | None]:
-    return [known.get(re.sub(r"[\s_-]", "", cell).lower()) for cell in row]
+def _keys(row: list[str]) -> list[str]:
+    return [header_key(cell) for cell in row]
+
+
+def _has_header(row: list[str], wanted: Sequence[str]) -> bool:
+    return any(key in wanted for key in _keys(row))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from lbptorch.functional.batching import Images
@@ -10,14 +11,17 @@ from lbptorch.functional.labels import Labels
 from lbptorch.nn.base import Configured, Fitted
 from lbptorch.nn.descriptor import Descriptor
 from lbptorch.nn.kernel_ridge import KernelRidge
+from lbptorch.nn.reading import Reading, guess_range
 from lbptorch.nn.recipe import color_texture
+from lbptorch.nn.resizing import Step, resized
 from lbptorch.nn.selector import HistogramSelector
 
 
 class ImageClassifier(Configured):
     """Features, an optional selector and a head. The defaults are :func:`color_texture` and :class:`KernelRidge`.
 
-    Once the selector is fitted, the histograms that it drops are no longer computed.
+    Once the selector is fitted, the histograms that it drops are no longer computed. The ``reading`` brings uint16
+    images to 8 bits, as it does files. ``resizing`` is filled in by whatever trains the model on transformed images.
 
     >>> import torch
     >>> images = torch.stack([torch.rand(3, 16, 16), torch.ones(3, 16, 16)])
@@ -31,6 +35,8 @@ class ImageClassifier(Configured):
         head: nn.Module | None = None,
         selector: HistogramSelector | None = None,
         classes: Sequence[str] | None = None,
+        reading: Reading | None = None,
+        resizing: Sequence[Step] = (),
     ) -> None:
         super().__init__()
         for part in (features, head, selector):
@@ -39,11 +45,16 @@ class ImageClassifier(Configured):
         self.features: Any = color_texture() if features is None else features
         self.head: Any = KernelRidge() if head is None else head
         self.selector = selector
+        if reading is not None and not isinstance(reading, Reading):
+            raise TypeError(f"reading must be a Reading, got {type(reading).__name__}")
         self.classes = None if classes is None else list(classes)
+        self.reading, self.resizing = Reading() if reading is None else reading, tuple(resizing)
 
     def fit(self, images: Images, labels: Labels, groups: Labels | None = None) -> Self:
         """``labels`` are class numbers. ``groups`` marks images that are not independent, such as crops of a photo."""
-        return self.fit_features(self.features(images), labels, groups)
+        if self.reading.can_guess:
+            self.reading = guess_range(self.reading, (one for one in images if one.dtype == torch.uint16))
+        return self.fit_features(self.features(self.prepared(images)), labels, groups)
 
     def fit_features(self, features: Tensor, labels: Labels, groups: Labels | None = None) -> Self:
         """Fit on what ``self.features`` gave."""
@@ -65,9 +76,21 @@ class ImageClassifier(Configured):
 
     def forward(self, images: Images) -> Tensor:
         """(N, classes) scores, or (classes,) for one (C, H, W) image."""
-        if isinstance(images, Tensor) and images.ndim == 3:
-            return self(images[None])[0]
-        rows = self.kept_features()(images)
+        return self.scores(self.prepared(images))
+
+    def prepared(self, images: Images) -> Images:
+        """Images as :func:`read_image` gives them, in the form that the model learnt from."""
+        images = self.reading.of_tensors(images)
+        if not self.resizing:
+            return images
+        if isinstance(images, Tensor):
+            return resized(images, self.resizing)
+        return [resized(image, self.resizing) for image in images]
+
+    def scores(self, prepared: Images) -> Tensor:
+        if isinstance(prepared, Tensor) and prepared.ndim == 3:
+            return self.scores(prepared[None])[0]
+        rows = self.kept_features()(prepared)
         if isinstance(self.head, Fitted):  # descriptors run wherever the images are, and the scores go there too
             return self.head(rows.to(self.head.template.device)).to(rows.device)
         return self.head(rows if hasattr(self.head, "fit") else rows.flatten(1))

@@ -62,16 +62,17 @@ class KernelMachine(Head):
         if self.scaling == "auto" and self.kernel in ("rbf", "linear"):
             sample = x[sample_rows(len(x), _ROWS_FOR_SCALING, x.device)]
             self.standardize.fit(self.hellinger(sample) if self.rooted else sample)
-        weights = self._solve(x, (is_present.cumsum(0) - 1)[labels], groups)
+        weights, offsets = self._solve(x, (is_present.cumsum(0) - 1)[labels], groups)
         if self.kernel == "linear" and len(self.anchors):  # fold the landmarks into one weight per feature
             weights = F.pad(self.anchors, (0, 1), value=1).T.to(weights.dtype) @ weights
             self.anchors = x.new_empty(0)
         self.weights = x.new_zeros(len(weights), len(is_present))
         self.weights[:, is_present] = weights.to(x.dtype)
-        self.bias = x.new_zeros(len(is_present)).masked_fill(~is_present, -torch.inf)
+        self.bias = x.new_full((len(is_present),), -torch.inf)
+        self.bias[is_present] = torch.as_tensor(offsets, dtype=x.dtype, device=x.device)
 
-    def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> Tensor:
-        """Weights on the landmarks, for classes that are numbered without gaps."""
+    def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
+        """Weights on the landmarks and offsets of the scores, for classes that are numbered without gaps."""
         raise NotImplementedError
 
     def _scaled(self, x: Tensor) -> Tensor:

@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from lbptorch.functional.labels import rows_by_label
+from lbptorch.nn.calibration import Calibration, calibrate, class_weights
 from lbptorch.nn.kernel_machine import ROWS_AT_ONCE, KernelMachine, Spectrum
 from lbptorch.patterns.options import check_positive
 
@@ -12,7 +11,6 @@ _STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
 _UNTUNED_STRENGTH, _UNTUNED_FACTOR = 0.01, 10.0
 _GAMMAS = (0.5, 0.25, 1.0)
 _ROWS_FOR_GAMMA = 1500
-_SCORES_FOR_CALIBRATION = 2**21
 
 
 class KernelRidge(KernelMachine):
@@ -28,6 +26,7 @@ class KernelRidge(KernelMachine):
             and :class:`Hellinger` (unless a feature is negative) then :class:`Standardize` for the others.
             ``"none"`` changes nothing.
         landmarks: past this many training rows, the kernel is approximated with this many.
+        balanced: take every class to be equally likely, however few training rows it has.
 
     >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
     >>> KernelRidge().fit(rows, [0, 0, 1, 1]).predict(torch.tensor([[0.2, 0.8]])).item()
@@ -45,18 +44,20 @@ class KernelRidge(KernelMachine):
         gamma: float | None = None,
         scaling: str = "auto",
         landmarks: int = 4096,
+        balanced: bool = False,
     ) -> None:
         super().__init__(kernel, gamma, scaling, landmarks)
         if strength is not None:
             check_positive("strength", strength)
-        self.strength = strength
+        self.strength, self.balanced = strength, balanced
         self.register_buffer("chosen_strength", torch.empty(0))
 
-    def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> Tensor:
+    def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
         spectrum = self._spectrum(x, self.gamma or self._best_gamma(x, y, groups))
-        strength, sharpening, _ = self._tune(spectrum, y, groups)
+        strength, calibration = self._tune(spectrum, y, groups)
         self.chosen_strength = x.new_tensor(strength)
-        return spectrum.to_weights @ (_projected(spectrum, y) / (spectrum.values[:, None] + strength)) * sharpening
+        weights = spectrum.to_weights @ (_projected(spectrum, y) / (spectrum.values[:, None] + strength))
+        return weights * calibration.factor, calibration.offsets
 
     def _best_gamma(self, x: Tensor, y: Tensor, groups: Tensor | None) -> float:
         if self.kernel not in ("rbf", "chi2"):
@@ -65,26 +66,28 @@ class KernelRidge(KernelMachine):
 
         def loss(gamma: float) -> float:
             self._set_gamma(gamma, compared)
-            return self._tune(self._exact_spectrum(compared), y[rows], None if groups is None else groups[rows])[2]
+            return self._tune(self._exact_spectrum(compared), y[rows], None if groups is None else groups[rows])[1].loss
 
         return min(_GAMMAS, key=loss)
 
-    def _tune(self, spectrum: Spectrum, y: Tensor, groups: Tensor | None) -> tuple[float, float, float]:
-        """The strength with the least left-out error, the factor that calibrates its scores, and their loss."""
+    def _tune(self, spectrum: Spectrum, y: Tensor, groups: Tensor | None) -> tuple[float, Calibration]:
+        """The strength with the least left-out error, and what calibrates its scores."""
         projected = _projected(spectrum, y)
         targets = spectrum.basis.new_zeros(len(y), projected.shape[1]).scatter_(1, y[:, None], 1)
 
         has_classmates = y.bincount()[y] > 1  # any other row is wrong whenever it is left out, and tells nothing
         if not has_classmates.any():
-            return self.strength or _UNTUNED_STRENGTH, _UNTUNED_FACTOR, 0.0
+            return self.strength or _UNTUNED_STRENGTH, Calibration(_UNTUNED_FACTOR, 0.0, 0.0)
 
         def errors(strength: float) -> Tensor:
             shrinkage = spectrum.values / (spectrum.values + strength)
             residuals = targets - spectrum.basis @ (projected * shrinkage[:, None])
             return left_out_errors(spectrum.basis, shrinkage, residuals, groups)[has_classmates]
 
-        strength = self.strength or min(_STRENGTHS, key=lambda value: float(errors(value).square().sum()))
-        return strength, *_calibrate(targets[has_classmates] - errors(strength), y[has_classmates])
+        labels = y[has_classmates]
+        weights = class_weights(labels)[labels, None] if self.balanced else 1.0
+        strength = self.strength or min(_STRENGTHS, key=lambda value: float((errors(value).square() * weights).sum()))
+        return strength, calibrate(targets[has_classmates] - errors(strength), labels, self.balanced)
 
 
 def left_out_errors(basis: Tensor, shrinkage: Tensor, residuals: Tensor, groups: Tensor | None) -> Tensor:
@@ -94,33 +97,23 @@ def left_out_errors(basis: Tensor, shrinkage: Tensor, residuals: Tensor, groups:
     if groups is None:
         leverage = torch.cat([part.square() @ shrinkage for part in basis.split(ROWS_AT_ONCE)])
         return residuals / (1 - leverage).clamp(min=1e-9)[:, None]
-    errors = torch.empty_like(residuals)
-    for rows in rows_by_label(groups):
-        own = basis[rows] * shrinkage.sqrt()
-        if len(rows) <= own.shape[1]:
-            errors[rows] = torch.linalg.solve(_identity_minus(own @ own.T), residuals[rows])
-        else:  # the same through the smaller matrix, by Woodbury's identity
-            inner = torch.linalg.solve(_identity_minus(own.T @ own), own.T @ residuals[rows])
-            errors[rows] = residuals[rows] + own @ inner
+    errors, sizes = torch.empty_like(residuals), groups.bincount()
+    in_order = groups.argsort(stable=True)
+    for size in sizes[sizes > 0].unique().tolist():  # groups of one size are solved together
+        for rows in in_order[sizes[groups[in_order]] == size].view(-1, size).split(ROWS_AT_ONCE // size + 1):
+            own = basis[rows] * shrinkage.sqrt()
+            if size <= own.shape[2]:
+                errors[rows] = torch.linalg.solve(_identity_minus(own @ own.mT), residuals[rows])
+            else:  # the same through the smaller matrix, by Woodbury's identity
+                inner = torch.linalg.solve(_identity_minus(own.mT @ own), own.mT @ residuals[rows])
+                errors[rows] = residuals[rows] + own @ inner
     return errors
 
 
-def _identity_minus(square: Tensor) -> Tensor:
-    return torch.eye(len(square), dtype=square.dtype, device=square.device) - square
+def _identity_minus(squares: Tensor) -> Tensor:
+    return torch.eye(squares.shape[-1], dtype=squares.dtype, device=squares.device) - squares
 
 
 def _projected(spectrum: Spectrum, y: Tensor) -> Tensor:
     """``basis.T`` times the one-hot classes."""
     return spectrum.basis.new_zeros(int(y.max()) + 1, len(spectrum.values)).index_add_(0, y, spectrum.basis).T
-
-
-def _calibrate(scores: Tensor, y: Tensor) -> tuple[float, float]:
-    """The factor under which softmax fits left-out scores best, and the loss.
-
-    As in Platt scaling the targets are a little unsure, so that faultless scores do not claim certainty.
-    """
-    every = -(-scores.numel() // _SCORES_FOR_CALIBRATION)
-    scores, y = scores[::every].float(), y[::every]
-    factors = torch.logspace(-1, 2, 46).tolist()
-    losses = [float(F.cross_entropy(scores * factor, y, label_smoothing=1 / (len(y) + 2))) for factor in factors]
-    return factors[losses.index(min(losses))], min(losses)

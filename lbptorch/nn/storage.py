@@ -1,33 +1,37 @@
 """Modules as plain settings, and as files that hold no code."""
 
-from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import nn
 
 import lbptorch
+from lbptorch._utils.files import blaming, pack, read_whole
+from lbptorch._utils.paths import PathLike, local_path, write_atomically
 from lbptorch.nn.base import Configured
-from lbptorch.nn.files import PathLike, pack, read_header, write_atomically
+from lbptorch.nn.reading import Reading
+from lbptorch.nn.resizing import check_repeatable
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 
 
 def save(module: nn.Module, path: PathLike) -> None:
     """Write an lbptorch module, with its settings and its fitted state, to one safetensors file."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"save takes a module, such as train(…).model, and then a path; got {type(module).__name__}")
+    check_repeatable(getattr(module, "resizing", ()))
     header = {"format": "model", "version": MODEL_VERSION, "module": to_settings(module)}
-    write_atomically(Path(path), pack(module.state_dict(), header))
+    write_atomically(path, pack(module.state_dict(), header))
 
 
 def load(path: PathLike, device: torch.device | str = "cpu") -> Any:
-    """Read what :func:`save` wrote. No pickled code runs."""
-    header = read_header(Path(path), "model", MODEL_VERSION)
-    module = from_settings(header["module"])
-    # Copied, so that the module outlives changes to the file.
-    module.load_state_dict(safetensors.torch.load(Path(path).read_bytes()))
+    """Read what :func:`save` wrote. No pickled code runs, and a file that has changed since is refused."""
+    header, tensors = read_whole(local_path(path), "model", MODEL_VERSION)
+    with blaming(path):
+        module = from_settings(header["module"])
+        module.load_state_dict(tensors)  # which copies them, so that the module outlives changes to the file
+    if header["version"] == 1 and hasattr(module, "reading"):
+        module.reading = Reading(depth=None)  # it learnt from 16-bit files as they are
     return module.to(device)
 
 

@@ -33,7 +33,7 @@ class KernelSVM(KernelMachine):
         check_positive("C", C)
         self.C = C
 
-    def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> Tensor:
+    def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
         """Minimise ``b.T (K + I / 2C) b / 2 - signs.T b`` over ``signs * b >= 0``, the dual, by ADMM."""
         spectrum = self._spectrum(x, self.gamma or 1.0)
         basis, values = spectrum.basis.to(x.dtype), spectrum.values.to(x.dtype)
@@ -58,7 +58,7 @@ class KernelSVM(KernelMachine):
             if step % 5 == 0 and penalty * max((free - feasible).norm(), (feasible - previous).norm()) < enough:
                 break
         # ``free`` has the right scores to within the tolerance; rounding it to ``feasible`` would disturb them.
-        return spectrum.to_weights.to(x.dtype) @ (basis.T @ pull / (values[:, None] + ridge + penalty))
+        return spectrum.to_weights.to(x.dtype) @ (basis.T @ pull / (values[:, None] + ridge + penalty)), 0.0
 
 
 class LinearSVM(KernelSVM):

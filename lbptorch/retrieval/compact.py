@@ -34,7 +34,7 @@ class CompactIndex(Index):
         self.embedding.fit(sample)
         rows = torch.cat([self._embed(batch.to(sample.device)) for batch in batches])
         self._store(rows, None if y is None else as_labels(y, rows))
-        self.template = sample.new_empty(0, *sample.shape[1:])
+        self.template, self.groups = sample.new_empty(0, *sample.shape[1:]), self.labels[:0]
         return self
 
     def add(self, x: Tensor, y: Labels | None = None) -> Self:

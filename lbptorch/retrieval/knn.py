@@ -37,4 +37,4 @@ class KNN(Head):
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         if self.k > len(x):
             raise ValueError(f"k={self.k} is beyond the gallery, which has {len(x)} rows")
-        self.index.fit(x, self._required(y), groups)
+        self.index.fit(x, self._required(y))

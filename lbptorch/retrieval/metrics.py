@@ -5,14 +5,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torchmetrics import Metric
 
 from lbptorch._utils.devices import sparing_float64
+from lbptorch.functional.distance import Neighbours
 from lbptorch.functional.labels import Labels, as_labels
 from lbptorch.patterns.options import check_count
+from lbptorch.retrieval.groups import relevant_elsewhere
 from lbptorch.retrieval.index import Index
 
+Search = Callable[[Tensor, int], Neighbours]  # from the numbers of some queries, and k
+
 _HITS_AT_ONCE = 2**20
+_HITS_FOR_TIES = 4
 
 
 class RetrievalMetrics(Metric):
@@ -20,6 +26,7 @@ class RetrievalMetrics(Metric):
 
     A gallery row is relevant if it has the query's class. A query with nothing relevant scores 0. ARR (recall
     at the number of relevant rows) and mAP count relevant rows past ``depth`` hits as not found.
+    Hits at equal distances score the mean over all their orders, so the order of the gallery changes nothing.
 
     ``compute`` gives ``precision``, ``recall``, ``f1``, ``arr`` and ``map``; ``precision_curve``,
     ``recall_curve`` and ``f1_curve`` over ranks 1 to ``depth``; each of those with ``class_`` in front and a
@@ -52,47 +59,81 @@ class RetrievalMetrics(Metric):
             zeros = torch.zeros(num_classes, *columns.get(name, ()), dtype=torch.float64)
             self.add_state(name, zeros, dist_reduce_fx="sum")
 
-    def update(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor) -> None:
-        """Take the classes of each query's ``depth`` hits in order, its own class, and its number of relevant rows."""
-        if hit_labels.shape != (len(labels), self.depth) or relevant.shape != labels.shape:
+    def update(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor, distances: Tensor | None = None) -> None:
+        """Take the classes of each query's ``depth`` hits in order, its own class, and its number of relevant rows.
+
+        ``distances`` show which hits tie; more hits may then be given, to show where the last tie ends.
+        """
+        width = self.depth if distances is None else max(distances.shape[-1], self.depth)
+        if hit_labels.shape != (len(labels), width) or relevant.shape != labels.shape:
             raise ValueError(
-                f"expected ({len(labels)}, {self.depth}) hit labels and {len(labels)} counts, "
+                f"expected ({len(labels)}, {width}) hit labels and {len(labels)} counts, "
                 f"got {tuple(hit_labels.shape)} and {tuple(relevant.shape)}"
             )
-        step = max(_HITS_AT_ONCE // self.depth, 1)
-        for part in zip(hit_labels.split(step), labels.split(step), relevant.split(step), strict=True):
+        order = torch.arange(width).expand(len(labels), -1) if distances is None else distances
+        step = max(_HITS_AT_ONCE // width, 1)
+        for part in zip(*(values.split(step) for values in (hit_labels, labels, relevant, order)), strict=True):
             self._add(*(values.to(self.found.device) for values in part))
 
     def search(self, index: Index, queries: Tensor | None = None, labels: Labels | None = None) -> None:
-        """Update from a search of ``index``; without queries, each gallery row asks with itself left out."""
+        """Update from a search of ``index``; without queries, each gallery row asks with its group left out."""
         if index.is_fitted and not len(index.labels):
             raise ValueError("scoring needs an index with labels")
-        truth = index.labels if queries is None else as_labels([] if labels is None else labels, queries)
-        relevant = index.labels.long().bincount(minlength=self.num_classes)[truth.long()] - int(queries is None)
-        step = max(_HITS_AT_ONCE // self.depth, 1)
-        for start in range(0, max(len(truth), 1), step):
-            part = slice(start, start + step)
-            hits = index.leave_one_out(self.depth, part) if queries is None else index.search(queries[part], self.depth)
-            self.update(index.labels[hits.indices], truth[part], relevant[part])
+        if queries is None:
+            groups = index.groups if len(index.groups) else None
+            self.leave_out(lambda rows, k: index.leave_one_out(k, rows), index.labels, groups)
+            return
+        truth = as_labels([] if labels is None else labels, queries)
+        relevant = index.labels.long().bincount(minlength=self.num_classes)[truth]
+        self._ask(lambda rows, k: index.search(queries[rows], k), index.labels, truth, relevant, len(index.labels))
+
+    def leave_out(self, search: Search, labels: Tensor, groups: Tensor | None) -> None:
+        """Update with each row of a gallery as a query, from a ``search`` that leaves out the row's group."""
+        self._ask(search, labels, labels, relevant_elsewhere(labels, groups), len(labels) - 1)
 
     def compute(self) -> dict[str, Tensor]:
         sums = self.queries, self.found, self.recalled, self.arr, self.average_precision
         overall = self._means(*(values.sum(0) for values in sums))
         by_class = {f"class_{name}": values for name, values in self._means(*sums).items()}
-        return overall | by_class | {"confusion": self.confusion.long()}
+        return overall | by_class | {"confusion": self.confusion.round().long()}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> Any:
         return super()._apply(sparing_float64(fn), exclude_state)
 
-    def _add(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor) -> None:
-        is_hit = hit_labels == labels[:, None]
-        found, wanted = is_hit.cumsum(1, dtype=torch.float64), relevant.clamp(min=1)[:, None]
+    def _ask(self, search: Search, gallery: Tensor, truth: Tensor, relevant: Tensor, available: int) -> None:
+        """Where a tie runs past the last hit, the query asks for more."""
+        rows, k = torch.arange(len(truth), device=truth.device), self.depth + _HITS_FOR_TIES
+        while len(rows):
+            k, unfinished = max(min(k, available), self.depth), []
+            for part in rows.split(max(_HITS_AT_ONCE // k, 1)):
+                distances, indices = search(part, k)
+                last = distances[:, -1]
+                is_done = (distances[:, self.depth - 1] < last) | last.isinf() | (k == available)
+                done = part[is_done]
+                self.update(gallery[indices[is_done]], truth[done], relevant[done], distances[is_done])
+                unfinished.append(part[~is_done])
+            rows, k = torch.cat(unfinished), 8 * k
+
+    def _add(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor, distances: Tensor) -> None:
+        """Each place holds what it would hold on average, were the hits of its tie shuffled."""
+        is_real, wanted = distances.isfinite(), relevant.clamp(min=1)[:, None]
+        totals = F.pad(((hit_labels == labels[:, None]) & is_real).cumsum(1, dtype=torch.float64), (1, 0))
+        starts, ends = (torch.searchsorted(*[distances.contiguous()] * 2, right=side) for side in (False, True))
+        weights = ((self.k - starts) / (ends - starts).double()).clamp(0, 1) * is_real
+        self.confusion.view(-1).index_add_(
+            0, (labels[:, None] * self.num_classes + hit_labels).flatten(), weights.flatten()
+        )
+
+        starts, ends = starts[:, : self.depth], ends[:, : self.depth]
+        before, sizes, earlier = totals.gather(1, starts), ends - starts, self._ranks() - 1 - starts
+        tied = totals.gather(1, ends) - before
+        found = before + (earlier + 1) * tied / sizes
+        found_if_hit = before + 1 + earlier * (tied - 1) / (sizes - 1).clamp(min=1)
         self.queries += labels.bincount(minlength=self.num_classes)
         self.found.index_add_(0, labels, found)
         self.recalled.index_add_(0, labels, found / wanted)
         self.arr.index_add_(0, labels, (found.gather(1, wanted.clamp(max=self.depth) - 1) / wanted)[:, 0])
-        self.average_precision.index_add_(0, labels, found.mul_(is_hit).div_(self._ranks()).sum(1) / wanted[:, 0])
-        self.confusion.index_put_((labels[:, None], hit_labels[:, : self.k]), found.new_ones(()), accumulate=True)
+        self.average_precision.index_add_(0, labels, (tied / sizes * found_if_hit / self._ranks() / wanted).sum(1))
 
     def _ranks(self) -> Tensor:
         return torch.arange(1, self.depth + 1, device=self.found.device)
@@ -112,7 +153,7 @@ class RetrievalMetrics(Metric):
 def evaluate_retrieval(
     index: Index, queries: Tensor | None = None, labels: Labels | None = None, *, k: int = 10, depth: int | None = None
 ) -> dict[str, Tensor]:
-    """The :class:`RetrievalMetrics` of held-out queries, or of each gallery row with itself left out.
+    """The :class:`RetrievalMetrics` of held-out queries, or of each gallery row with its group left out.
 
     ``depth`` is how many hits are looked at; by default, the whole gallery.
     """

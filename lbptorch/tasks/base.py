@@ -12,6 +12,9 @@ from torch import Tensor, nn
 from lbptorch.functional.batching import Images
 from lbptorch.nn.base import evaluating
 from lbptorch.nn.descriptor import Descriptor
+from lbptorch.nn.reading import Reading
+from lbptorch.nn.resizing import steps_of
+from lbptorch.nn.storage import from_settings, to_settings
 from lbptorch.tasks import checkpoints
 from lbptorch.tasks.distributed import Deal, gather_in_order
 
@@ -30,6 +33,24 @@ class Task(LightningModule):
         self._fingerprint: list[int] | None = None  # of the data that was learnt from
         self._given_classes: list[str] | None = None  # of the data at hand
         self._given_fingerprint: list[int] | None = None
+        self._follows_data = False  # whether a new fit has begun, and has yet to see how its images are read
+
+    @property
+    def preparer(self) -> Any:
+        """The module that keeps the ``reading`` and the ``resizing`` of the images."""
+        return self
+
+    def reading_for(self, asked: Reading) -> Reading:
+        """How a DataModule that would read in this way is to read for this task."""
+        if self._follows_data:
+            return asked.continuing(self.preparer.reading)
+        return self.preparer.reading.with_choices(asked.bands, None if asked.guessed else asked.value_range)
+
+    def at_depth(self, images: Images) -> Images:
+        """Other loaders than a DataModule's may give 16 bits."""
+        given = [images] if isinstance(images, Tensor) else images
+        is_deep = self.preparer.reading.depth == 8 and any(image.dtype == torch.uint16 for image in given)
+        return self.preparer.reading.of_tensors(images) if is_deep else images
 
     def parts(self) -> dict[str, Any]:
         """The arguments of the constructor."""
@@ -54,25 +75,31 @@ class Task(LightningModule):
         data = None if stage == "predict" else self.trainer.datamodule  # type: ignore[attr-defined]
         self._given_classes = getattr(data, "classes", None)
         self._given_fingerprint = getattr(data, "fingerprint", None)
+        self._follows_data = stage == "fit"
         if stage != "fit":
             self._check_data()
 
     def on_train_epoch_start(self) -> None:
         self.classes, self._fingerprint = self._given_classes or self.classes, self._given_fingerprint
         self._deal, self._collected = Deal(self.trainer, self.trainer.train_dataloader), []
+        self.preparer.reading = getattr(_dataset(self.trainer.train_dataloader), "reading", self.preparer.reading)
+        self._follows_data = False
+        self._note_transforms(self.trainer.train_dataloader)
 
     def on_validation_start(self) -> None:
         self._scoring_deal = Deal(self.trainer, self.trainer.val_dataloaders)
+        self._note_transforms(self.trainer.val_dataloaders)
 
     def on_test_start(self) -> None:
         self._scoring_deal = Deal(self.trainer, self.trainer.test_dataloaders)
+        self._note_transforms(self.trainer.test_dataloaders)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         images = images_of(batch)
         numbers = () if images is batch else batch[1:3]
         features = self.parts()["features"]
         with torch.no_grad(), evaluating(features), explaining(features, images):
-            rows = features(images)
+            rows = features(self.at_depth(images))
         places, count = self._deal.next(len(rows))
         self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers))])
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
@@ -101,11 +128,14 @@ class Task(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = {"classes": self.classes, "data": self._fingerprint, "fitted": self.is_fitted}
-        checkpoint["lbptorch"] = checkpoints.header(self, self.parts()) | state
+        state |= {"reading": to_settings(self.preparer.reading), "resizing": to_settings(self.preparer.resizing)}
+        checkpoints.add_header(checkpoint, self, self.parts(), state)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoints.checked_header(checkpoint, self)
         self.classes, self._fingerprint = saved["classes"], saved["data"]
+        self.preparer.reading, self.preparer.resizing = from_settings(saved["reading"]), tuple(saved["resizing"])
+        self._follows_data = False
         self._check_data()
         if self.closed_form and not saved["fitted"]:  # what was collected is not in it, so start the pass again
             checkpoint.pop("loops", None)
@@ -116,6 +146,11 @@ class Task(LightningModule):
         arguments = checkpoints.saved_parts(Path(checkpoint_path), kwargs)
         arguments |= {"weights_only": True} | kwargs
         return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)
+
+    def _note_transforms(self, loader: Any) -> None:
+        """A saved model must do to an image what is done to the test images."""
+        own = getattr(_dataset(loader), "transform", None)
+        self.preparer.resizing = tuple(steps_of(getattr(self.trainer.datamodule, "test_transforms", own)))  # type: ignore[attr-defined]
 
     def _log_scores(self, stage: str) -> None:
         # The metric has already combined the processes, so averaging them again changes nothing.
@@ -137,6 +172,11 @@ class Task(LightningModule):
         if scaler := getattr(self.trainer.precision_plugin, "scaler", None):  # it insists on a scaled gradient
             self.placeholder.grad = scaler.scale(torch.zeros_like(self.placeholder))
         self.optimizers().step()  # type: ignore[union-attr]
+
+
+def _dataset(loader: Any) -> Any:
+    """The innermost, past any ``Subset``."""
+    return _dataset(loader.dataset) if hasattr(loader, "dataset") else loader
 
 
 def images_of(batch: Any) -> Images:

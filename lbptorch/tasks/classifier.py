@@ -45,6 +45,10 @@ class Classifier(Task):
         return modules | {"loss": self.loss, "learning_rate": self.learning_rate}
 
     @property
+    def preparer(self) -> ImageClassifier:
+        return self.model
+
+    @property
     def classes(self) -> list[str] | None:
         return self.model.classes
 
@@ -61,7 +65,7 @@ class Classifier(Task):
 
     def forward(self, images: Images) -> Tensor:
         with explaining(self.model.features, images):
-            return self.model(images)
+            return self.model.scores(self.at_depth(images))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         if self.closed_form:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from lbptorch.functional.batching import Images
 from lbptorch.functional.distance import Neighbours
+from lbptorch.nn.reading import Reading
 from lbptorch.nn.recipe import color_texture
 from lbptorch.retrieval.compact import CompactIndex
 from lbptorch.retrieval.index import Index
@@ -26,7 +27,7 @@ class Retriever(Task):
         super().__init__(closed_form=True)
         self.features = color_texture() if features is None else features
         self.index = CompactIndex() if index is None else index
-        self.k, self.depth = k, depth
+        self.k, self.depth, self.reading, self.resizing = k, depth, Reading(), ()
         self.results: dict[str, Tensor] = {}
         self._metrics: list[RetrievalMetrics] = []  # sized by the gallery, and so not a submodule
 
@@ -41,7 +42,7 @@ class Retriever(Task):
         self.index.fit(x, y, groups)
 
     def forward(self, images: Images) -> Neighbours:
-        return self.index.search(self.features(images), self.k)
+        return self.index.search(self.features(self.at_depth(images)), self.k)
 
     def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
         self.index.check_fitted()
@@ -49,7 +50,7 @@ class Retriever(Task):
             classes = max(len(self.classes or ()), int(self.index.labels.max()) + 1)
             depth = min(max(self.depth, self.k), len(self.index.gallery))
             self._metrics = [RetrievalMetrics(classes, self.k, depth).to(self.device)]
-        self._metrics[0].search(self.index, self.features(images)[:count], labels[:count])
+        self._metrics[0].search(self.index, self.features(self.at_depth(images))[:count], labels[:count])
 
     def scores(self) -> dict[str, Tensor]:
         self.results = self._metrics.pop().compute()

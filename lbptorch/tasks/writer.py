@@ -6,8 +6,8 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from lbptorch._utils.paths import writable_file
 from lbptorch.data.tables import write_csv
-from lbptorch.nn.files import check_file_or_absent
 from lbptorch.tasks.classifier import Classifier
 from lbptorch.tasks.distributed import Deal, gather_in_order
 
@@ -21,7 +21,7 @@ class PredictionWriter(Callback):
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not isinstance(pl_module, Classifier):
             raise TypeError(f"PredictionWriter writes a Classifier's predictions, not a {type(pl_module).__name__}'s")
-        check_file_or_absent(self.path)
+        writable_file(self.path)
         self._deal = Deal(trainer, trainer.predict_dataloaders)
         self._batches: list[list[Tensor]] = []
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from lbptorch._utils.devices import Device, chosen_device, placed
+from lbptorch._utils.paths import PathLike
 from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError
-from lbptorch.data.recognize import given_images
+from lbptorch.data.queries import given_images
 from lbptorch.nn.classifier import ImageClassifier
-from lbptorch.nn.files import PathLike
 
 _ROWS_AT_ONCE = 512
 
@@ -23,20 +24,35 @@ class Prediction(NamedTuple):
 
 
 def predict_files(
-    model: ImageClassifier, paths: PathLike | Sequence[PathLike], device: Device = None, progress: bool = False
+    model: ImageClassifier,
+    paths: PathLike | Sequence[PathLike],
+    device: Device = None,
+    progress: bool = False,
+    **choices: Any,
 ) -> Iterator[Prediction | ImageError]:
-    """For each image in these files, folders and CSV lists, in order: its class, or why it has none."""
-    images, target = given_images(paths), chosen_device(device)
+    """For each image in these files, folders and CSV lists, in order: its class, or why it has none.
+
+    Images are read as the model's training images were. The ``choices`` are ``exclude`` and ``columns``, as for
+    :func:`open_dataset`, and ``bands`` and ``value_range`` for files that hold the same pictures in another form.
+    """
+    images, target = given_images(paths, model.reading, model.resizing, **choices), chosen_device(device)
     model = placed(model, target)
     described = zip(images.items, describe_items(images, model.kept_features(), target, progress), strict=True)
     while batch := list(islice(described, _ROWS_AT_ONCE)):
-        rows = [row for _, row in batch if not isinstance(row, ImageError)]
-        chances, numbers = model.head(torch.stack(rows).to(target)).softmax(1).max(1) if rows else torch.empty(2, 0)
-        answers = zip(numbers.tolist(), chances.tolist(), strict=True)
-        for item, row in batch:
-            if isinstance(row, ImageError):
-                yield row
+        rows = [one[0] for _, one in batch if not isinstance(one, ImageError)]
+        answers = iter(likeliest(model, torch.stack(rows).to(target)) if rows else ())
+        for item, one in batch:
+            if isinstance(one, ImageError):
+                yield one
                 continue
             number, chance = next(answers)
-            label = model.classes[number] if model.classes else str(number)
-            yield Prediction(item.path, label, chance if model.is_calibrated else None)
+            yield Prediction(item.path, model.classes[number] if model.classes else str(number), chance)
+
+
+def likeliest(model: ImageClassifier, rows: Tensor) -> list[tuple[int, float | None]]:
+    """The class of each row of the kept features, and its probability if the head is calibrated."""
+    scores = model.head(rows)
+    if model.classes and scores.shape[1] > len(model.classes):
+        raise ValueError(f"the model scores {scores.shape[1]} classes, and has names for {len(model.classes)}")
+    chances = scores.softmax(1).amax(1).tolist() if model.is_calibrated else [None] * len(scores)
+    return list(zip(scores.argmax(1).tolist(), chances, strict=True))

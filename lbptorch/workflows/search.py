@@ -4,29 +4,29 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lbptorch._utils.devices import CPU, Device, chosen_device
+from lbptorch._utils.paths import PathLike
 from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError, joined_errors
-from lbptorch.data.recognize import given_images
+from lbptorch.data.queries import given_images
 from lbptorch.data.store import INDEX_GLOB, FeatureStore
+from lbptorch.functional.distance import Neighbours
 from lbptorch.functional.labels import sample_rows
 from lbptorch.kernels.metrics import METRICS
 from lbptorch.nn.descriptor import Join
-from lbptorch.nn.files import PathLike
-from lbptorch.nn.storage import to_settings
+from lbptorch.nn.storage import MODEL_VERSION, to_settings
 from lbptorch.patterns.options import check_choice, check_count
 from lbptorch.retrieval.compact import ROWS_FOR_EMBEDDING, ClassAwareIndex, CompactIndex
+from lbptorch.retrieval.groups import Apart
 
 RANKINGS = ("auto", "compact", "class-aware", *METRICS)
 
-_MOST_CLASS_AWARE_ROWS = {"auto": 20_000, "class-aware": 200_000}
-_LEAST_MEAN_CLASS_SIZE = 5
-_QUERIES_AT_ONCE = 2048
+_MOST_CLASS_AWARE_ROWS = 200_000
 
 
 class Hit(NamedTuple):
@@ -42,33 +42,41 @@ def search_store(
     *,
     ranking: str = "auto",
     device: Device = None,
+    **choices: Any,
 ) -> dict[str, list[Hit]]:
     """For each query file, its k best rows, or all rows of a smaller store. Hits' paths are as the store has them.
 
     ``ranking`` is ``"compact"`` (:class:`CompactIndex`), ``"class-aware"`` (:class:`ClassAwareIndex`), or a metric
-    to compare the stored histograms by. For the default descriptor ``"auto"`` is class-aware if all rows have
-    labels, at least 5 a class on average and at most 20,000 in all, and compact otherwise. For a single
-    descriptor it is ``"intersection"``. An index is built on first use and kept in the store's folder.
+    to compare the stored histograms by. ``"auto"`` uses no labels: it is compact for a :class:`Join`, such as the
+    default descriptor, and ``"intersection"`` otherwise. An index is built on first use and kept in the store's
+    folder. The ``choices`` are those of :func:`predict_files`.
     """
-    found, errors = search_readable(store, queries, k, ranking=ranking, device=device)
+    found, errors = search_readable(store, queries, k, ranking=ranking, device=device, **choices)
     if errors:
         raise joined_errors(errors)
     return found
 
 
 def search_readable(
-    store: PathLike | FeatureStore, queries: PathLike | Sequence[PathLike], k: int, *, ranking: str, device: Device
+    store: PathLike | FeatureStore,
+    queries: PathLike | Sequence[PathLike],
+    k: int,
+    *,
+    ranking: str,
+    device: Device,
+    **choices: Any,
 ) -> tuple[dict[str, list[Hit]], list[ImageError]]:
     """As :func:`search_store` for the queries that can be used, if there are any, and the errors of the others."""
     check_count("k", k)
     store, target = _opened(store), chosen_device(device)
-    ranking, images, k = _chosen_ranking(store, ranking, use_labels=True), given_images(queries), min(k, len(store))
+    ranking, k = chosen_ranking(store, ranking), min(k, len(store))
+    images = given_images(queries, store.reading, store.resizing, **choices)
     asked, errors = {}, []
     for query, described in zip(images.items, describe_items(images, store.descriptor, target), strict=True):
         if isinstance(described, ImageError):
             errors.append(described)
         else:
-            asked[query.path] = described
+            asked[query.path] = described[0]
     if not asked:
         raise joined_errors(errors)
     x, items = torch.stack(list(asked.values())).to(target), store.collection.items
@@ -83,49 +91,51 @@ def search_readable(
 def evaluate_store(
     store: PathLike | FeatureStore, k: int = 10, *, ranking: str = "auto", depth: int = 1000, device: Device = None
 ) -> dict[str, Tensor]:
-    """The :class:`RetrievalMetrics` of a labelled store, with each row as a query and itself left out.
+    """The :class:`RetrievalMetrics` of a labelled store, with each row as a query.
 
-    Labels only score: the ranking never sees them. ARR, mAP and the curves look at the first ``depth`` hits.
+    The query's group and its copies are left out. Labels only score: the ranking never sees them. ARR, mAP and
+    the curves look at the first ``depth`` hits.
     """
     from lbptorch.retrieval.metrics import RetrievalMetrics  # torchmetrics would add seconds to every search
 
     store, target = _opened(store), chosen_device(device)
     store.check_whole()
-    if len(store.collection.classes) < 2:
-        raise ValueError(f"scoring needs at least two classes, and {store.path} has {list(store.collection.classes)}")
-    ranking, labels = _chosen_ranking(store, ranking, use_labels=False), store.collection.labels.to(target)
-    if k >= len(store):
-        raise ValueError(f"k={k} is beyond the gallery: each query has {len(store) - 1} other images in {store.path}")
-    depth = min(max(depth, k), len(store) - 1)
-    metrics = RetrievalMetrics(len(store.collection.classes), k, depth, sync_on_compute=False).to(target)
+    if ranking == "class-aware":
+        raise ValueError("an evaluation uses labels only for scoring, so it cannot rank by them")
+    found, ranking = store.collection.with_contents(store.contents), chosen_ranking(store, ranking)
+    if len(found.classes) < 2:
+        raise ValueError(f"scoring needs at least two classes, and {store.path} has {list(found.classes)}")
+    labels, groups = (
+        found.labels.to(target),
+        (torch.arange(len(store)) if found.units is None else found.units).to(target),
+    )
+    if k > (others := len(store) - int(groups.bincount().max())):
+        raise ValueError(f"k={k} is beyond the gallery: a query has {others} images outside its group in {store.path}")
     index = None if ranking in METRICS else _index(store, ranking, target)
-    relevant = labels.bincount()[labels] - 1
-    for start in range(0, len(store), _QUERIES_AT_ONCE):
-        part = slice(start, start + _QUERIES_AT_ONCE)
-        if index is None:
-            rows = torch.arange(len(store))[part]
-            hits = store.nearest(store.features(rows).to(target), depth, metric=ranking, exclude=rows)
-        else:
-            hits = index.leave_one_out(depth, part)
-        metrics.update(labels[hits.indices], labels[part], relevant[part])
+
+    def search(rows: Tensor, depth: int) -> Neighbours:
+        if index is not None:
+            return index.leave_one_out(depth, rows)
+        x = store.features(rows.cpu()).to(target)
+        return Apart(groups[rows], groups).hits(lambda wanted: store.nearest(x, wanted, metric=ranking), depth)
+
+    if index is not None:
+        index.groups = groups
+    metrics = RetrievalMetrics(len(found.classes), k, min(max(depth, k), len(store) - 1), sync_on_compute=False)
+    metrics.to(target).leave_out(search, labels, groups)
     return metrics.compute()
 
 
-def _chosen_ranking(store: FeatureStore, ranking: str, use_labels: bool) -> str:
+def chosen_ranking(store: FeatureStore, ranking: str) -> str:
+    """What ``"auto"`` stands for in this store."""
     check_choice("ranking", ranking, RANKINGS)
-    most = _MOST_CLASS_AWARE_ROWS.get(ranking, 0)
-    if ranking == "class-aware" and not use_labels:
-        raise ValueError("an evaluation uses labels only for scoring, so it cannot rank by them")
-    if ranking == "class-aware" and len(store) > most:
-        raise ValueError(f"class-aware ranking takes at most {most} rows, and the store has {len(store)}")
+    if ranking == "class-aware" and len(store) > _MOST_CLASS_AWARE_ROWS:
+        raise ValueError(
+            f"class-aware ranking takes at most {_MOST_CLASS_AWARE_ROWS} rows, and the store has {len(store)}"
+        )
     if ranking != "auto":
         return ranking
-    if not isinstance(store.descriptor, Join):
-        return "intersection"
-    can_learn = use_labels and 2 <= len(store.manifest["classes"]) <= len(store) / _LEAST_MEAN_CLASS_SIZE
-    if can_learn and len(store) <= most and all(item.label is not None for item in store.collection.items):
-        return "class-aware"
-    return "compact"
+    return "compact" if isinstance(store.descriptor, Join) else "intersection"
 
 
 def _opened(store: PathLike | FeatureStore) -> FeatureStore:
@@ -135,12 +145,13 @@ def _opened(store: PathLike | FeatureStore) -> FeatureStore:
 def _index(store: FeatureStore, ranking: str, device: torch.device) -> CompactIndex:
     index = ClassAwareIndex() if ranking == "class-aware" else CompactIndex()
     # Shards are named after their content, so an index is never used for other rows than its own.
-    identity = to_settings(index), store.manifest["classes"], [shard["file"] for shard in store.manifest["shards"]]
+    files = [shard["file"] for shard in store.manifest["shards"]]
+    identity = MODEL_VERSION, to_settings(index), store.collection.classes, files
     path = store.path / INDEX_GLOB.replace("*", hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20])
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):  # one that is damaged is built again
         return type(index).load(path, device)
     sample = store.features(sample_rows(len(store), ROWS_FOR_EMBEDDING, CPU)).to(device)
     index.fit_in_batches(sample, store.shards(), store.collection.labels if ranking == "class-aware" else None)
-    with suppress(OSError):  # a read-only store is searched all the same
+    with suppress(OSError, ValueError):  # a read-only store is searched all the same
         index.save(path)
     return index

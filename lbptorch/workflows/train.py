@@ -1,42 +1,79 @@
 """Learns and scores a classifier from files or from a feature store."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lbptorch._utils.devices import Device, chosen_device, device_of
+from lbptorch._utils.paths import PathLike
 from lbptorch.data.collection import Collection
-from lbptorch.data.describe import describe_collection
-from lbptorch.data.recognize import open_dataset
-from lbptorch.data.store import FeatureStore, is_store
+from lbptorch.data.describe import describe_with_contents
+from lbptorch.data.manifest import is_store
+from lbptorch.data.recognize import kept_rows, open_dataset
+from lbptorch.data.store import FeatureStore
+from lbptorch.functional.labels import equal_classes
 from lbptorch.nn.classifier import ImageClassifier
-from lbptorch.nn.files import PathLike
-from lbptorch.nn.recipe import color_texture
+from lbptorch.nn.kernel_ridge import KernelRidge
+from lbptorch.nn.recipe import default_features, is_default
+from lbptorch.nn.resizing import steps_of
 from lbptorch.nn.storage import to_settings
 from lbptorch.workflows.methods import method_named
+from lbptorch.workflows.predict import likeliest
+
+Features = Callable[[Sequence[int]], Tensor]  # of some rows
+
+
+class Scored(NamedTuple):
+    path: str
+    label: str
+    predicted: str
+    probability: float | None  # of the predicted class, if the head is calibrated
 
 
 class Training(NamedTuple):
-    model: ImageClassifier  # fitted on the training images only
+    """What :func:`train` found. Its scores are None, or empty, if there are no test images."""
+
+    model: ImageClassifier  # fitted on the training images; on all images after ``refit`` or with folds
     data: Collection
     confusion: Tensor  # test images by true class (rows) and predicted class (columns)
+    split: str  # "given", "validation" (the given validation images were scored), "random" or "folds"
+    predictions: list[Scored]  # of each test image
+    fitted_images: int  # that ``model`` learnt from
+    copies: int  # test images that were not scored, since they are copies of training images
 
     @property
     def accuracy(self) -> float | None:
-        """On the test images; None if there are none."""
         return int(self.confusion.trace()) / int(self.confusion.sum()) if self.confusion.any() else None
+
+    @property
+    def class_recall(self) -> dict[str, float]:
+        """The share of its test images that were recognised, for each class that has some."""
+        counts = zip(self.data.classes, self.confusion.diagonal().tolist(), self.confusion.sum(1).tolist(), strict=True)
+        return {name: right / total for name, right, total in counts if total}
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        """The mean of ``class_recall``, which a large class cannot dominate."""
+        recalls = self.class_recall.values()
+        return sum(recalls) / len(recalls) if recalls else None
 
 
 def train(
     data: PathLike | Collection | FeatureStore,
     method: str | ImageClassifier = "default",
     *,
-    test_fraction: float = 0.5,
+    test_fraction: float | None = None,
+    folds: int | None = None,
     seed: int = 0,
+    balanced: bool = False,
+    refit: bool = False,
     device: Device = None,
     progress: bool = False,
+    **opening: Any,
 ) -> Training:
     """Fit on the training images of a dataset or a feature store, and score on its test images.
 
@@ -44,47 +81,104 @@ def train(
         data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor replaces the default one.
         method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
             ``"palai"``; or a classifier of your own.
-        test_fraction: of each class, held out with ``seed`` if the data has no split of its own.
+        test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
+        folds: instead, split all images into this many parts, and score each with a fit on the others.
+        balanced: make every class count equally, however few images it has.
+        refit: after scoring a split that was made here, fit the model again on all images.
         device: where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where
             your own classifier was.
+        opening: keywords of :func:`open_dataset`, for a path. A store takes only ``exclude``.
     """
     model = method_named(method) if isinstance(method, str) else method
     if not isinstance(model, ImageClassifier):
         raise TypeError(f"method must be a name or an ImageClassifier(features, head), got {type(model).__name__}")
+    if folds is not None and (test_fraction is not None or folds < 2):
+        raise ValueError(f"give either a test fraction or at least 2 folds; got {test_fraction} and {folds}")
     target, home = chosen_device(device), device_of(model)
-    found, store = _opened(data)
-    if store is not None:
-        store.check_whole()
-        if to_settings(model.features) not in map(to_settings, (store.descriptor, color_texture())):
-            raise ValueError(f"{store.path} holds other features than this method's; extract with the same method")
-        model.features = store.descriptor
-    if len(found.classes) < 2:
-        raise ValueError(
-            f"training needs at least two classes, and {found.root} has {len(found.classes)}: put each class in a "
-            "folder of its own, list them in a CSV file with a column 'label', or name the layout"
-        )
-    truth = found.labels
-    found = found.with_split(test_fraction, seed).check_honest()
+    found, features = _described(data, opening, model, test_fraction, folds, target, progress)
     model.classes = list(found.classes)
 
-    def describe(rows: list[int], features: nn.Module) -> Tensor:
-        if store is None:
-            return describe_collection(found.subset(rows), features, target, progress).to(target)
-        stored = store.features(rows).to(target)
-        return stored if features is model.features or model.selector is None else model.selector(stored)
+    def fit(rows: Sequence[int]) -> int:
+        if balanced and isinstance(model.head, KernelRidge):
+            model.head.balanced = True
+        elif balanced:
+            rows = [rows[place] for place in equal_classes(found.labels[list(rows)]).tolist()]
+        model.fit_features(features(rows).to(target), found.labels[list(rows)], found.subset(rows).units)
+        return len(rows)
 
-    train_rows = found.rows("train")
-    model.fit_features(describe(train_rows, model.features), truth[train_rows], found.subset(train_rows).groups)
-    confusion = torch.zeros(len(found.classes), len(found.classes), dtype=torch.int64)
-    if test_rows := found.rows("test"):
-        predicted = model.head.predict(describe(test_rows, model.kept_features())).cpu()
-        confusion.index_put_((truth[test_rows], predicted), torch.tensor(1), accumulate=True)
-    return Training(model.to(home).eval(), found, confusion)
+    if folds is None:
+        parts = [found.with_split(test_fraction, seed).check_honest()]
+        split = {"test": "given", "val": "validation", None: "random"}[found.given_split]
+    else:
+        parts, split = [found.with_fold(fold, folds, seed) for fold in range(folds)], "folds"
+    answers: dict[int, tuple[int, float | None]] = {}
+    for part in parts:
+        tested, fitted = part.scored_rows(), fit(part.rows("train"))
+        if tested:
+            x = features(tested).to(target)
+            answers.update(
+                zip(tested, likeliest(model, x if model.selector is None else model.selector(x)), strict=True)
+            )
+    if split == "folds" or (refit and split == "random" and answers):
+        fitted = fit(range(len(found)))
+
+    confusion, predictions = torch.zeros(len(found.classes), len(found.classes), dtype=torch.int64), []
+    for row, (number, chance) in sorted(answers.items()):
+        confusion[found.labels[row], number] += 1
+        predictions.append(Scored(found.items[row].name, str(found.items[row].label), found.classes[number], chance))
+    copies = sum(len(part.rows("test")) for part in parts) - len(answers)
+    return Training(model.to(home).eval(), found if folds else parts[0], confusion, split, predictions, fitted, copies)
 
 
-def _opened(data: PathLike | Collection | FeatureStore) -> tuple[Collection, FeatureStore | None]:
+def _described(
+    data: PathLike | Collection | FeatureStore,
+    opening: dict[str, Any],
+    model: ImageClassifier,
+    test_fraction: float | None,
+    folds: int | None,
+    device: torch.device,
+    progress: bool,
+) -> tuple[Collection, Features]:
+    """The images that are used, with their copies known, and their features. The model is told how they were made."""
     if isinstance(data, (str, os.PathLike)):
-        data = FeatureStore(data) if is_store(data) else open_dataset(data)
+        data, opening = (FeatureStore(data), opening) if is_store(data) else (open_dataset(data, **opening), {})
     if not isinstance(data, (Collection, FeatureStore)):
         raise TypeError(f"train takes a path, a Collection or a FeatureStore, got {type(data).__name__}")
-    return (data.collection, data) if isinstance(data, FeatureStore) else (data, None)
+    if ignored := opening.keys() - {"exclude"}:
+        raise ValueError(f"{min(ignored)} must be given where the images are opened or extracted, and that is done")
+    everything = data if isinstance(data, Collection) else data.collection
+    kept = kept_rows([item.path for item in everything.items], opening.get("exclude", ()))
+    rows = [kept[row] for row in _usable_rows(everything.subset(kept), test_fraction, folds)]
+    found = everything.subset(rows).without_empty_classes()
+    if isinstance(data, FeatureStore):
+        store = data
+        store.check_whole()
+        if not is_default(model.features) and to_settings(model.features) != to_settings(store.descriptor):
+            raise ValueError(f"{store.path} holds other features than this method's; extract with the same method")
+        model.features, model.reading, model.resizing = store.descriptor, found.reading, store.resizing
+        return found.with_contents([store.contents[row] for row in rows]), lambda own: store.features(
+            [rows[r] for r in own]
+        )
+    model.reading, model.resizing = found.reading.continuing(model.reading), tuple(steps_of(found.transform))
+    found = replace(found, reading=model.reading)
+    if is_default(model.features) and model.reading.has_other_bands:
+        model.features = default_features(model.reading)
+    x, contents = describe_with_contents(found, model.features, device, progress)
+    return found.with_contents(contents), lambda own: x if len(own) == len(x) else x[list(own)]
+
+
+def _usable_rows(found: Collection, test_fraction: float | None, folds: int | None) -> list[int]:
+    """Refuses what it can before any image is read."""
+    found.check_fraction(test_fraction)
+    rows = found.labelled_rows()
+    labelled = found.subset(rows).without_empty_classes()
+    if len(labelled.classes) < 2:
+        raise ValueError(
+            f"training needs at least two classes, and {found.root} has {len(labelled.classes)}: put each class in a "
+            "folder of its own, list them in a CSV file with a column 'label', or name the layout"
+        )
+    _ = labelled.labels
+    if folds is None and found.given_split is not None:
+        labelled.check_honest()
+    has_no_use_for_val = folds is None and found.given_split == "test"
+    return [row for row in rows if not (has_no_use_for_val and found.items[row].split == "val")]

@@ -8,7 +8,7 @@ from image_files import GREY, RGB, RGBA, animation, by_pillow, decoded, heic, pn
 from PIL import ImageFile
 
 from lbptorch import read_image
-from lbptorch.data.images import ImageError, decode_image, find_images, open_image
+from lbptorch.data.images import ImageError, find_images, open_image
 
 FILES = {
     **{kind: by_pillow(RGB, kind) for kind in ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "PPM", "JPEG2000")},
@@ -38,7 +38,7 @@ def test_a_cut_off_file_is_refused_as_such(monkeypatch, kind):
     content = FILES[kind]
     for length in range(40, len(content) - 40, len(content) // 60):
         with pytest.raises(ImageError, match=r"^cut: .*cut off"):
-            decode_image(content[:length], "cut", "all")
+            open_image(content[:length], "cut", "all").decode()
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "CMYK JPEG"])

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 import lbptorch as lbp
-from lbptorch.nn.files import pack
+from lbptorch._utils.files import pack
 
 VERSION_1 = Path(__file__).with_name("version_1")
 EXPECTED = json.loads((VERSION_1 / "expected.json").read_text())

@@ -92,4 +92,4 @@ def from_pillow(image: ImageFile, frames: int = 1) -> Stored:
         image.seek(frame)
         return bands_first(np.asarray(image if image.mode == mode else image.convert(mode)))
 
-    return grey_or_rgb(image.height, image.width, len(mode), read, pages=frames)
+    return grey_or_rgb(image.height, image.width, len(mode), read, pages=frames, is_8_bit=True)

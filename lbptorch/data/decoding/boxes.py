@@ -38,7 +38,7 @@ def open_heic(content: bytes) -> Stored:
         return bands_first(np.asarray(images[page]))
 
     stored = grey_or_rgb(height, width, len(first.mode.partition(";")[0]), read, maximum=declared_white(depth))
-    stored.pages, stored.pages_are_called = len(images), "pictures"
+    stored.pages, stored.pages_are_called, stored.is_8_bit = len(images), "pictures", depth == 8
     stored.pages_are_alike = len({(image.size, image.mode) for image in images}) == 1
     if first.premultiplied_alpha:
         stored.alpha = "premultiplied"

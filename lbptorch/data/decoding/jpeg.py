@@ -33,7 +33,7 @@ def open_jpeg(content: bytes) -> Stored:
     shape = (height, width, bands)
     orientation = exif_orientation(exif)
     stored = Stored(height, width, bands, lambda _: _read(content, shape, depth, orientation), colours)
-    stored.maximum = declared_white(depth)
+    stored.maximum, stored.is_8_bit = declared_white(depth), depth == 8
     stored.reads_as_opencv = depth == 8 and orientation < 2  # OpenCV misses a rotation in untidy EXIF
     return stored
 

@@ -31,4 +31,5 @@ def open_netpbm(content: bytes) -> Stored:
             raise ValueError(f"it holds values above its maximum of {maximum}")
         return bands_first(values.astype(dtype.char, copy=False).reshape(image.height, image.width, bands))
 
-    return grey_or_rgb(image.height, image.width, bands, read, maximum=None if maximum in (255, 65535) else maximum)
+    declared = None if maximum in (255, 65535) else maximum
+    return grey_or_rgb(image.height, image.width, bands, read, maximum=declared, is_8_bit=maximum < 256)

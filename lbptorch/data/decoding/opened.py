@@ -1,8 +1,7 @@
 """An image whose header has been read."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +13,8 @@ from lbptorch.data.decoding.orientation import upright
 from lbptorch.data.decoding.picture import as_picture
 from lbptorch.data.decoding.quiet import is_decoding
 from lbptorch.data.decoding.stored import Array, Stored
+from lbptorch.nn.reading import Bands, checked_bands
 
-Bands = Literal["all"] | Sequence[int] | None
 Result = TypeVar("Result")
 
 _MOST_PIXELS = 2**30
@@ -61,7 +60,8 @@ class Opened:
         if min(stored.height, stored.width, stored.bands) < 1:
             raise ValueError("it has no pixels")
         self._bands = _band_numbers(stored, bands)
-        self.values = pixels * (3 if self._bands is None else len(self._bands))
+        self.bands = 3 if self._bands is None else len(self._bands)
+        self.values, self.is_8_bit = pixels * self.bands, stored.is_8_bit
         self.page_values = pixels * stored.bands
         self.declares_depth = bands is None and stored.maximum is not None
         if max(self.values, self.page_values) > _MOST_VALUES:
@@ -88,15 +88,7 @@ class Opened:
 
 def open_image(content: bytes, name: object, bands: Bands = None) -> Opened:
     """Read the header, and refuse with an ``ImageError`` what it shows to be unreadable."""
-    if bands is not None and not _is_choice(bands):
-        raise ValueError(f'bands must be None, "all" or a list of numbers from 0, got {bands!r}')
-    return Opened(content, name, bands)
-
-
-def _is_choice(bands: object) -> bool:
-    if isinstance(bands, str) or not isinstance(bands, Sequence):
-        return isinstance(bands, str) and bands == "all"
-    return len(bands) > 0 and all(isinstance(band, Integral) and int(band) >= 0 for band in bands)
+    return Opened(content, name, checked_bands(bands))
 
 
 def _band_numbers(stored: Stored, bands: Bands) -> Sequence[int] | None:

@@ -33,6 +33,7 @@ def open_png(content: bytes) -> Stored:
 
     width, height = header.im_size
     stored = grey_or_rgb(height, width, bands, read, pages=frames, orientation=exif_orientation(chunks.get(b"eXIf")))
+    stored.is_8_bit = "16" not in header.im_rawmode
     stored.reads_as_opencv = stored.alpha == "none" and stored.orientation < 2
     return stored
 

@@ -29,6 +29,7 @@ class Stored:
     maximum: int | None = None  # the declared white, if the dtype could hold more
     palette: Array | None = None  # (3, entries)
     orientation: int = 1
+    is_8_bit: bool = False  # if the header shows it
     reads_as_opencv: bool = False  # certainly, not just usually
 
     @property

@@ -32,6 +32,7 @@ def open_tiff(content: bytes) -> Stored:
         pages_are_called="pages",
         pages_are_alike=len({(page.shaped, page.dtype) for page in pages}) == 1,
         maximum=None if _needs_libtiff(first) else declared_maximum(file, first),
+        is_8_bit=first.dtype == np.uint8,
         orientation=int(first.tags.valueof(ORIENTATION_TAG, 1)),
     )
     if first.imagedepth > 1:  # a volume in one page

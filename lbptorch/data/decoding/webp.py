@@ -24,7 +24,8 @@ def open_webp(content: bytes) -> Stored:
             return bands_first(np.frombuffer(animation()[frame], np.uint8).reshape(height, width, 4))[:bands]
         return bands_first(imagecodecs.webp_decode(content, hasalpha=bands == 4))
 
-    return grey_or_rgb(height, width, bands, read, pages=frames, orientation=exif_orientation(header.get_chunk("EXIF")))
+    orientation = exif_orientation(header.get_chunk("EXIF"))
+    return grey_or_rgb(height, width, bands, read, pages=frames, orientation=orientation, is_8_bit=True)
 
 
 def _all_frames(content: bytes) -> list[bytes]:

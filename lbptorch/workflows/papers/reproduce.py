@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from lbptorch._utils.paths import PathLike
 from lbptorch.data.benchmarks import SOURCES
 from lbptorch.data.recognize import open_dataset
-from lbptorch.nn.files import PathLike
 from lbptorch.workflows.papers.palai import reproduce_fusion
 from lbptorch.workflows.papers.porebski import reproduce_selection
 from lbptorch.workflows.papers.report import Report

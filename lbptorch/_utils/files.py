@@ -1,0 +1,91 @@
+"""What all stored files share: a header with a version and a checksum."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+import xxhash
+from torch import Tensor
+
+_FIRST_WITH_CHECKSUMS = 2
+
+
+def pack(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> bytes:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    return safetensors.torch.save(plain, {"lbptorch": json.dumps(sealed(header, plain))})
+
+
+def read_header(path: Path, kind: str, version: int) -> dict[str, Any]:
+    with _opened(path, kind) as file:
+        header = json.loads(file.metadata()["lbptorch"])
+    return checked_version(header, path, kind, version)
+
+
+def read_whole(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header and the tensors, which are mapped from disk and have passed the checksum."""
+    header = read_header(path, kind, version)
+    with _opened(path, kind) as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+    check_seal(header, tensors, path)
+    return header, tensors
+
+
+def checked_version(header: Any, source: object, kind: str, version: int) -> dict[str, Any]:
+    if not isinstance(header, dict) or header.get("format") != kind or not isinstance(header.get("version"), int):
+        raise ValueError(f"{source} is not an lbptorch {kind}, or is damaged")
+    if header["version"] > version:
+        raise ValueError(
+            f"{source} has {kind} format version {header['version']}, and this lbptorch reads up to {version}; "
+            "upgrade lbptorch"
+        )
+    return header
+
+
+@contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Around code that takes a header at its word. Version 1 has no checksum, so anything may be in it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{source} cannot be used: {error}") from error
+    except (LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        raise ValueError(f"{source} is damaged ({type(error).__name__}: {error})") from error
+
+
+def sealed(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    return header | {"checksum": _checksum(header, tensors)}
+
+
+def check_seal(header: dict[str, Any], tensors: Mapping[str, Tensor], source: object) -> None:
+    is_sealed = "checksum" in header or header["version"] >= _FIRST_WITH_CHECKSUMS
+    if is_sealed and header.get("checksum") != _checksum(header, tensors):
+        raise ValueError(f"{source} is damaged: it no longer matches its checksum")
+
+
+def digest(tensor: Tensor) -> str:
+    """Equal for tensors of equal shape, dtype and values."""
+    hashed = xxhash.xxh3_64(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
+    if tensor.numel():
+        hashed.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()
+
+
+def _checksum(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    content = header | {"checksum": {name: digest(tensor) for name, tensor in tensors.items()}}
+    return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True, default=lambda _: None).encode())
+
+
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no {kind} file {path}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            yield file
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{path} is not an lbptorch {kind}, or is damaged") from error

@@ -1,0 +1,55 @@
+"""Where results may be written, and a write that is whole or not at all."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from uuid import uuid4
+
+PathLike = str | os.PathLike[str]
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]+:(/|:[a-z])", re.IGNORECASE)  # a Path keeps only one of the slashes
+
+
+def local_path(path: PathLike) -> Path:
+    """Taken literally, a URL or a leading ``~`` would become a folder of that name."""
+    if _URL.match(Path(path).as_posix()):
+        raise ValueError(f"{path} looks like a URL, and only local paths can be used")
+    return Path(path).expanduser()
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    """Whatever happens, ``path`` holds either all that it held or all of ``content``."""
+    path = writable_file(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def writable_file(path: PathLike) -> Path:
+    """To be asked before the work, not after it. A rename would replace a device or a pipe, such as ``/dev/null``."""
+    path = local_path(path)
+    writable_folder(path.parent)
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}; give a file's name")
+    return path
+
+
+def writable_folder(path: PathLike) -> Path:
+    """A folder in which files can be made, once it is made itself. Nothing is left behind."""
+    path = local_path(path)
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"{nearest} is a file, and this takes a folder there")
+    try:
+        tempfile.TemporaryFile(prefix=".", dir=nearest).close()
+    except OSError as error:
+        raise ValueError(f"nothing can be written in {nearest}: {error.strerror}") from error
+    return path

@@ -1,0 +1,67 @@
+"""What ``lbptorch train`` prints."""
+
+from argparse import Namespace
+from typing import Any
+
+from lbptorch._utils.remarks import first_few
+from lbptorch.workflows.train import Training
+
+_WEAKEST = 3
+
+
+def summarize(result: Training, options: Namespace) -> dict[str, Any]:
+    scores = {name: getattr(result, name) for name in ("accuracy", "balanced_accuracy", "class_recall", "split")}
+    return scores | {
+        "train_images": _training_images(result),
+        "test_images": len(result.predictions),
+        "copies_not_scored": result.copies,
+        "fitted_images": result.fitted_images,
+        "method": options.method,
+        "layout": result.data.layout,
+        "columns": result.data.columns,
+        "classes": result.model.classes,
+        "confusion": result.confusion.tolist(),
+        "histograms": result.model.kept_features().names,
+        "predictions": [one._asdict() for one in result.predictions],
+    }
+
+
+def report(result: Training, options: Namespace) -> str:
+    classes, recalls = result.data.classes, result.class_recall
+    histograms = len(result.model.kept_features().names)
+    lines = [
+        f"{len(classes)} classes, {_training_images(result)} training images, {histograms} histograms",
+        f"classes: {first_few([repr(name) for name in classes])}",
+        f"split: {_origin_of_split(result, options)}",
+    ]
+    if result.accuracy is None:
+        return "\n".join([*lines, "no test images, so no score"])
+    copies = f", leaving out {result.copies} copies of training images" if result.copies else ""
+    lines.append(f"accuracy {result.accuracy:.2%} on {len(result.predictions)} test images{copies}")
+    lines.append(f"balanced accuracy {result.balanced_accuracy:.2%}")
+    if weakest := sorted((name for name in recalls if recalls[name] < 1), key=recalls.__getitem__)[:_WEAKEST]:
+        lines.append("weakest classes: " + ", ".join(f"{name!r} {recalls[name]:.1%}" for name in weakest))
+    if untested := [repr(name) for name in classes if name not in recalls]:
+        lines.append(f"classes without test images: {first_few(untested)}")
+    return "\n".join(lines)
+
+
+def origin_of_model(result: Training) -> str:
+    if result.split in ("random", "folds") and result.predictions:
+        share = "all" if result.fitted_images == len(result.data) else "a balanced sample of"
+        return f"fitted again on {share} {result.fitted_images} images, test images included"
+    return f"fitted on {result.fitted_images} training images"
+
+
+def _training_images(result: Training) -> int:
+    return len(result.data if result.split == "folds" else result.data.rows("train"))
+
+
+def _origin_of_split(result: Training, options: Namespace) -> str:
+    if result.split in ("given", "validation"):
+        return "given with the data" + (
+            "; its validation images are the test images" if result.split != "given" else ""
+        )
+    kind = f"{options.folds} folds of all images" if result.split == "folds" else "random"
+    kept = "" if result.data.units is None else ", with each group and the copies of an image on one side"
+    return f"{kind}, by class, with seed {options.seed}{kept}"

@@ -1,0 +1,107 @@
+"""A folder per class, with the folders of a split above or below them."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Collection as Names
+from pathlib import Path
+
+from lbptorch.data.collection import UNLABELLED, Collection, Item, collect
+from lbptorch.data.split_names import split_among_words, split_name
+
+Folders = tuple[str, ...]  # from the root down to an image
+Places = dict[Folders, tuple[str | None, str | None]]  # the label and the split of the images there
+
+_NO_CLASS = ("images", "imgs", "img", "data", "unknown")
+
+
+def read_folders(root: Path, paths: list[str]) -> Collection:
+    """``<class>/…``, ``<split>/<class>/…`` or ``<class>/<split>/…``. An image outside a class's folder has no label."""
+    if not paths:
+        raise FileNotFoundError(f"there are no image files in {root}")
+    parents = {parent: tuple(map(sys.intern, parent.split("/"))) if parent else () for parent in map(_parent, paths)}
+    places = _places(root, set(parents.values()))
+    return collect(root, [Item(path, *places[parents[_parent(path)]]) for path in paths], "folders")
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _places(root: Path, tree: set[Folders]) -> Places:
+    tops = {folders[0] for folders in tree if folders}
+    if splits := _splits_above_classes(root, tree, tops):
+        return _by_split(tree, splits)
+    inner = {folders: _split_below_class(folders) for folders in tree}
+    if not _has_both_sides({split for split, _ in inner.values()}):
+        return {folders: (folders[0] if folders else None, None) for folders in tree}
+    if len(tops) == 1 and () not in tree:  # an archive that was unpacked into a folder of its own
+        (top,) = tops
+        return {(top, *folders): place for folders, place in _places(root / top, {f[1:] for f in tree}).items()}
+    _check_classes_are_on_top(root, inner)
+    return {folders: (folders[0] if folders else None, split) for folders, (split, _) in inner.items()}
+
+
+def _splits_above_classes(root: Path, tree: set[Folders], tops: set[str]) -> dict[str, str]:
+    """The split of each top folder. But "train" may be a class beside "bus", and "train station" beside "test tube"."""
+    named = {top: split_among_words(top) for top in tops}
+    splits = {top: split for top, (split, _) in named.items() if split is not None}
+    training = [top for top, split in splits.items() if split == "train"]
+    holds_folders = any(len(folders) > 1 and folders[0] in training for folders in tree)
+    are_alike = any(
+        _has_both_sides({split for split, words in named.values() if words == named[top][1]}) for top in training
+    )
+    is_plain = any(split_name(top) for top in training)
+    if not ((holds_folders and (is_plain or are_alike or len(tops) == 1)) or (splits.keys() == tops and are_alike)):
+        return {}
+    # Beside "train" and "test", "train_masks" holds no more training images.
+    usual = min((named[top][1] for top in training), key=len)
+    if others := sorted(top for top in tops if top not in splits or named[top][1] != usual):
+        raise ValueError(
+            f"{root} has a training folder, so {others[0]!r} beside it is neither a split nor a class; "
+            "move it, or exclude it"
+        )
+    return splits
+
+
+def _by_split(tree: set[Folders], splits: dict[str, str]) -> Places:
+    places: Places = {(): (None, None)}
+    for top, split in splits.items():
+        own, depth = [folders for folders in tree if folders[:1] == (top,)], 1
+        while _only_wraps({folders[depth] if len(folders) > depth else "" for folders in own}, split):
+            depth += 1
+        for folders in own:
+            places[folders] = folders[depth] if len(folders) > depth and split != UNLABELLED else None, split
+    return places
+
+
+def _only_wraps(names: set[str], split: str) -> bool:
+    """Whether a split holds just one folder, which is no class, as in ``seg_train/seg_train`` or ``test/unknown``."""
+    return len(names) == 1 and (min(names).lower() in _NO_CLASS or split_among_words(min(names))[0] == split)
+
+
+def _split_below_class(folders: Folders) -> tuple[str | None, Folders]:
+    """The first split that is named below the top folder, and the folders below that."""
+    for depth, name in enumerate(folders[1:], 2):
+        if (split := split_among_words(name)[0]) is not None:
+            return split, folders[depth:]
+    return None, ()
+
+
+def _has_both_sides(splits: Names[str | None]) -> bool:
+    return "train" in splits and ("test" in splits or "val" in splits)
+
+
+def _check_classes_are_on_top(root: Path, inner: dict[Folders, tuple[str | None, Folders]]) -> None:
+    below: defaultdict[str | None, set[Folders]] = defaultdict(set)
+    for folders, (split, rest) in sorted(inner.items()):
+        if split is None and folders:
+            raise ValueError(
+                f"the classes in {root} have training and test folders, and {'/'.join(folders)!r} is in neither; "
+                "move its images, or exclude them"
+            )
+        below[split].add(rest[:1])
+    if len(shared := sorted(below["train"] & (below["test"] | below["val"]) - {()})) > 1:
+        raise ValueError(
+            f"are the classes in {root} its top folders, or {shared[0][0]!r} and {shared[1][0]!r} below its training "
+            "and test folders? Give one of the top folders, or a CSV list"
+        )

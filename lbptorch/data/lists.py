@@ -1,0 +1,85 @@
+"""A CSV list of images."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from lbptorch._utils.remarks import first_few, remark
+from lbptorch.data.collection import Collection, Item, collect
+from lbptorch.data.columns import PURPOSES, choose_columns, path_headers, splits_in
+from lbptorch.data.images import find_images, is_image_name
+from lbptorch.data.labels import name_key, tidied
+from lbptorch.data.split_names import split_among_words
+from lbptorch.data.tables import read_table
+from lbptorch.patterns.options import check_choice
+
+
+def read_list(path: Path, named: Mapping[str, str] | None = None) -> Collection:
+    """Paths relative to the list, and optionally labels, splits and groups. ``named`` gives their columns' headers."""
+    if is_image_name(path.name):
+        raise ValueError(f"{path} is one image; give a folder of images, or a CSV list")
+    for purpose in (named := named or {}):
+        check_choice("purpose of a column", purpose, PURPOSES)
+    header, lines, cells = read_table(path, path_headers(named))
+    if not lines:
+        raise ValueError(f"{path} lists no images")
+    try:
+        chosen = choose_columns(header, cells, named)
+    except ValueError as error:
+        raise ValueError(f"{path} {error}") from None
+    used = {purpose: header[chosen[purpose]] for purpose in PURPOSES if purpose in chosen}
+    unused = [name for column, name in enumerate(header) if name and column not in chosen.values()]
+    purposes = ", ".join(f"{name!r} as the {purpose}" for purpose, name in used.items())
+    remark(f"{path}: used {purposes}" + (f"; did not use {', '.join(map(repr, unused))}" if unused else ""))
+
+    files, labels, given, groups = (cells[chosen[p]] if p in chosen else [""] * len(lines) for p in PURPOSES)
+    items = [
+        Item(file.replace("\\", "/").removeprefix("./"), label or None, split, group or None)
+        for file, label, split, group in zip(
+            files, labels, splits_in(used.get("split", ""), given), groups, strict=True
+        )
+    ]
+    items = _located(path, items)
+    _check_rows(path, lines, items, given)
+    return replace(collect(path.parent, items, "list"), columns={"used": used, "unused": unused})
+
+
+def _check_rows(path: Path, lines: list[int], items: list[Item], given_splits: list[str]) -> None:
+    folder, has_splits = path.parent.resolve(), any(given_splits)
+    first_lines: dict[str, int] = {}
+    cases: dict[str, str] = {}
+    for line, item, split in zip(lines, items, given_splits, strict=True):
+        where = f"{path}, line {line}"
+        if not item.path:
+            raise ValueError(f"{where}: the path is empty")
+        if (first := first_lines.setdefault(os.path.normpath(folder / item.path), line)) != line:
+            raise ValueError(f"{where}: {item.path} is already listed on line {first}")
+        if has_splits and item.split is None:
+            raise ValueError(f"{where}: the split must be train, val or test, got {split!r}")
+        if item.label and tidied(other := cases.setdefault(name_key(item.label), item.label)) != tidied(item.label):
+            raise ValueError(f"{where}: are {item.label!r} and {other!r} one class? Spell them alike")
+
+
+def _located(path: Path, items: list[Item]) -> list[Item]:
+    """Public lists often give only an image's name, without its folder or its suffix."""
+    if any(os.path.isfile(os.path.join(path.parent, item.path)) for item in items):  # noqa: PTH113, PTH118 (faster)
+        return items
+    known = defaultdict(list)
+    for file in find_images(path.parent):
+        name = file.rpartition("/")[2]
+        for key in {name, name.rpartition(".")[0], file.rpartition(".")[0]}:
+            known[key].append(file)
+    return [item._replace(path=_the_file(path, item, known.get(item.path, [item.path]))) for item in items]
+
+
+def _the_file(path: Path, item: Item, candidates: list[str]) -> str:
+    """Among files of one name, that in the folder of the row's class or split. A list's name can give the split."""
+    split = item.split or split_among_words(path.stem)[0]
+    for fits in (lambda folder: folder == item.label, lambda folder: split and split_among_words(folder)[0] == split):
+        if len(candidates) > 1:
+            candidates = [file for file in candidates if any(map(fits, file.split("/")[:-1]))] or candidates
+    if len(candidates) > 1:
+        raise ValueError(f"{path}: {item.path!r} could be any of {first_few(candidates)}; list its whole path")
+    return candidates[0]

@@ -1,0 +1,223 @@
+"""How the stored values of an image file become the levels that are described."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from lbptorch.functional.batching import Images
+from lbptorch.kernels.values import check_finite
+from lbptorch.nn.base import Configured
+
+Bands = Literal["all"] | Sequence[int] | None
+Range = tuple[float, float]
+
+SHARES, SIXTEEN_BITS, SIGNED = (0, 1), (0, 65535), (-32768, 32767)
+_WHITES = 255, 1023, 4095, 16383, 65535
+_OVERSHOOT = 0.1  # of floats that were resampled or calibrated
+_HOW_TO_SAY = "give the values of black and white with --value-range or value_range="
+
+
+class Reading(Configured):
+    """Which bands of a file are used, and how its values are scaled. Models and stores keep theirs.
+
+    Args:
+        bands: as for :func:`read_image`. Three are taken as red, green and blue, and one as grey.
+        value_range: the values of black and white in files that do not say so themselves, which are those of 16-bit,
+            signed and float samples. Values beyond them are clipped.
+        depth: 8 or 16, the bits that every image is brought to, so that one picture gives one result however it
+            was saved. None leaves 8-bit and 16-bit files as they are.
+        guessed: whether ``value_range`` was told from the training files. An image that does not suit it is refused.
+        band_count: how many bands every file must have, if all of them were asked for.
+
+    >>> Reading(value_range=(0, 4095))(torch.tensor([[[0, 2048, 4095]]], dtype=torch.uint16)).flatten().tolist()
+    [0, 128, 255]
+    """
+
+    def __init__(
+        self,
+        bands: Bands = None,
+        value_range: Sequence[float] | None = None,
+        depth: int | None = 8,
+        guessed: bool = False,
+        band_count: int | None = None,
+    ) -> None:
+        super().__init__()
+        if depth not in (8, 16, None):
+            raise ValueError(f"depth must be 8, 16 or None, got {depth!r}")
+        self.bands, self.value_range = checked_bands(bands), _checked_range(value_range)
+        self.depth, self.guessed, self.band_count = depth, guessed, band_count
+
+    def but(self, **changes: Any) -> "Reading":
+        return Reading(**self.settings() | changes)
+
+    def with_choices(self, bands: Bands = None, value_range: Sequence[float] | None = None) -> "Reading":
+        """With what the user gives in place of what was saved."""
+        chosen = self if bands is None else self.but(bands=bands, band_count=None)
+        return chosen if value_range is None else chosen.but(value_range=value_range, guessed=False)
+
+    def continuing(self, earlier: "Reading") -> "Reading":
+        """With the ``earlier`` choices for whatever this one leaves open. A guess is no choice."""
+        kept: dict[str, Any] = {"depth": earlier.depth} if self.depth == 8 else {}
+        if self.bands is None:
+            kept |= {"bands": earlier.bands, "band_count": earlier.band_count}
+        if self.can_guess and not earlier.can_guess:
+            kept |= {"value_range": earlier.value_range, "guessed": False}
+        return self.but(**kept)
+
+    def forward(self, image: Tensor, is_stretched: bool = False) -> Tensor:
+        """One (C, H, W) image as uint8 or uint16. It ``is_stretched`` if its file declared a depth."""
+        if image.dtype == torch.uint8:
+            return (image.int() * 257).to(torch.uint16) if self.depth == 16 else image
+        if image.dtype == torch.uint16 and self.depth != 8 and (is_stretched or self.is_as_stored):
+            return image
+        low, high = SIXTEEN_BITS if is_stretched else self._range_of(image)
+        return _scaled(image, low, high, torch.uint8 if self.depth == 8 else torch.uint16)
+
+    def of_tensors(self, images: Images) -> Images:
+        """A batch or a list from a program. Without a range, its floats and wide integers are left as they are."""
+        if not isinstance(images, Tensor):
+            return [self._of_tensor(image) for image in images] if isinstance(images, (list, tuple)) else images
+        if images.ndim == 3:
+            return self._of_tensor(images)
+        if images.ndim != 4 or not len(images) or not self._changes(images):
+            return images
+        return torch.stack([self._of_tensor(image) for image in images])
+
+    def as_picture(self, image: Tensor) -> Tensor:
+        """One chosen band is grey."""
+        return image.expand(3, -1, -1) if self.bands is not None and len(image) == 1 else image
+
+    @property
+    def has_other_bands(self) -> bool:
+        """Than those of a grey or a colour picture."""
+        return isinstance(self.bands, tuple) and len(self.bands) not in (1, 3)
+
+    @property
+    def can_guess(self) -> bool:
+        return self.depth is not None and (self.value_range is None or self.guessed)
+
+    @property
+    def is_as_stored(self) -> bool:
+        return self.depth is None and self.value_range is None
+
+    def _changes(self, images: Tensor) -> bool:
+        is_scaled = images.dtype == torch.uint16 or (images.dtype != torch.uint8 and self.value_range is not None)
+        return is_scaled or self.bands is not None or (images.dtype == torch.uint8 and self.depth == 16)
+
+    def _of_tensor(self, image: Tensor) -> Tensor:
+        if not isinstance(image, Tensor) or image.ndim != 3 or not self._changes(image):
+            return image
+        try:
+            return self.as_picture(self(image))
+        except ValueError as error:
+            raise ValueError(f"an image cannot be used: {error}") from None
+
+    def _range_of(self, image: Tensor) -> Range:
+        least, peak = extremes(image)
+        if self.value_range is not None and not self.guessed:
+            low, high = self.value_range
+            if peak > high and is_widened(image, peak):
+                return SIXTEEN_BITS
+            if not _lies_mostly_in(image, self.value_range, least, peak):
+                raise ValueError(f"most of its values, {least:g} to {peak:g}, lie outside {low:g} to {high:g}")
+            return self.value_range
+        if is_widened(image, peak):
+            return SIXTEEN_BITS
+        usual = usual_range(least, peak, image.is_floating_point())
+        if self.value_range is not None:
+            low, high = self.value_range
+            if _holds(self.value_range, least, peak, image.is_floating_point()) and peak - low > (high - low) / 16:
+                return self.value_range
+            suspicion = f"which does not suit the range of {low:g} to {high:g} that the other images have"
+        elif usual is not None and usual in (SHARES, SIXTEEN_BITS, SIGNED):
+            return usual
+        elif usual is not None and not image.is_floating_point():
+            if self.is_as_stored:
+                return SIXTEEN_BITS
+            bits = int(usual[1]).bit_length()
+            suspicion = f"so it is {bits}-bit data (0 {usual[1]}) or a very dark 16-bit picture (0 65535)"
+        else:
+            suspicion = "and nothing says which of them is white"
+        raise ValueError(f"its values run from {least:g} to {peak:g}, {suspicion}; {_HOW_TO_SAY}")
+
+
+def guess_range(reading: Reading, images: Iterable[Tensor]) -> Reading:
+    """With the range that these images suggest, such as 0 to 4095 for a 12-bit camera that writes 16-bit files."""
+    least, peak, are_floats, usual = math.inf, -math.inf, False, None
+    for image in images:
+        with suppress(ValueError):  # NaN, for which the image itself will be refused
+            low, high = extremes(image)
+            if not is_widened(image, high):
+                least, peak, are_floats = min(least, low), max(peak, high), are_floats or image.is_floating_point()
+                usual = usual_range(least, peak, are_floats)
+        if usual in (SIXTEEN_BITS, SIGNED):
+            break
+    is_needed = usual not in (None, SHARES)
+    return reading.but(value_range=usual if is_needed else None, guessed=is_needed)
+
+
+def usual_range(least: float, peak: float, are_floats: bool) -> Range | None:
+    """The narrowest of the ranges that images come in which holds these values."""
+    ranges = [SHARES] * are_floats + [(0, white) for white in _WHITES] + [SIGNED] * (peak - least > 2**14)
+    return next((one for one in ranges if _holds(one, least, peak, are_floats)), None)
+
+
+def extremes(image: Tensor) -> Range:
+    """The least and the greatest value, but for 65535, which also stands for white and for no data at any depth."""
+    values = image.float()
+    least, peak = check_finite(values, "it")
+    if peak == SIXTEEN_BITS[1] and least < peak:
+        peak = float(values.where(values < peak, least).max())
+    return least, peak
+
+
+def is_widened(image: Tensor, peak: float) -> bool:
+    """Whether these are 8-bit values in 16 bits, which is plain however dark they are."""
+    steps = (257, 256) if image.dtype == torch.uint16 else ()
+    return any(peak % step == 0 and not (image.int() % step).any() for step in steps)
+
+
+def checked_bands(bands: Any) -> Bands:
+    if bands is None or (isinstance(bands, str) and bands == "all"):
+        return None if bands is None else "all"
+    if not (isinstance(bands, Sequence) and bands and all(isinstance(b, Integral) and int(b) >= 0 for b in bands)):
+        raise ValueError(f'bands must be None, "all" or a list of numbers from 0, got {bands!r}')
+    return tuple(map(int, bands))
+
+
+def _checked_range(given: Any) -> Range | None:
+    if given is None:
+        return None
+    is_pair = isinstance(given, Sequence) and len(given) == 2 and all(isinstance(end, Real) for end in given)
+    if not (is_pair and -math.inf < given[0] < given[1] < math.inf):
+        raise ValueError(f"a value range is the value of black, then the higher value of white; got {given!r}")
+    return float(given[0]), float(given[1])
+
+
+def _holds(bounds: Range, least: float, peak: float, are_floats: bool) -> bool:
+    slack = (bounds[1] - bounds[0]) * _OVERSHOOT * are_floats
+    return bounds[0] - slack <= least and peak <= bounds[1] + slack
+
+
+def _lies_mostly_in(image: Tensor, bounds: Range, least: float, peak: float) -> bool:
+    """Clouds and areas without data may fill a picture, so only values far outside count against a range."""
+    low, high = 2 * bounds[0] - bounds[1], 2 * bounds[1] - bounds[0]
+    if low <= least and peak <= high:
+        return True
+    values = image.float()
+    return 2 * int(((values < low) | ((values > high) & (values != SIXTEEN_BITS[1]))).sum()) <= image.numel()
+
+
+def _scaled(image: Tensor, low: float, high: float, dtype: torch.dtype) -> Tensor:
+    top = torch.iinfo(dtype).max
+    values, scale = (image if image.dtype == torch.float64 else image.float()) - low, top / (high - low)
+    # 8-bit values that were only shifted up, and not stretched, are shifted back.
+    step = (high - low + 1) / 256
+    if top == 255 and step in (4, 16, 64, 256) and not (values[..., :1, :] % step).any() and not (values % step).any():
+        scale = 1 / step
+    return values.mul_(scale).add_(0.5).clamp_(0, top).int().to(dtype)

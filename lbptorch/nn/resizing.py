@@ -1,0 +1,58 @@
+"""The torchvision transforms that a model was tested with, as plain values that can be saved and applied again."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Step = Sequence[Any]  # the name of a transform, and its arguments
+
+_FOREIGN = "foreign"
+_CHANGE_NO_VALUE = ("ToImage", "ToPureTensor", "PILToTensor", "ToTensor", "Identity")
+
+
+def steps_of(transform: Any) -> list[Step]:
+    """Of a transform, a chain of them, or None."""
+    name, is_stock = type(transform).__name__, type(transform).__module__.startswith(("torch.", "torchvision."))
+    if transform is None or (is_stock and name in _CHANGE_NO_VALUE):
+        return []
+    if isinstance(transform, Iterable) or (is_stock and name == "Compose"):
+        return [step for part in getattr(transform, "transforms", transform) for step in steps_of(part)]
+    if is_stock and name == "Resize":
+        mode = getattr(transform.interpolation, "value", transform.interpolation)
+        return [[name, _listed(transform.size), mode, transform.max_size, transform.antialias]]
+    if is_stock and name == "CenterCrop":
+        return [[name, _listed(transform.size)]]
+    is_scaled = name == "ConvertImageDtype" or (name == "ToDtype" and transform.scale)
+    if is_stock and is_scaled and transform.dtype == torch.float32:
+        return [["ToFloat"]]
+    return [[_FOREIGN, name]]
+
+
+def check_repeatable(steps: Sequence[Step]) -> None:
+    if foreign := [step[1] for step in steps if step[0] == _FOREIGN]:
+        raise ValueError(
+            f"this model was tested on images that went through {', '.join(foreign)}, and without that it would give "
+            "other answers. Only Resize, CenterCrop and scaling to float32 are kept with a model; use its checkpoint "
+            "and Trainer.predict, or fit it with those alone"
+        )
+
+
+def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
+    """Transforms that are not known are left to the caller."""
+    from torchvision.transforms.v2 import functional as F
+
+    for name, *arguments in steps:
+        if name == "Resize":
+            size, mode, max_size, antialias = arguments
+            images = F.resize(images, size, F.InterpolationMode(mode), max_size, antialias)
+        elif name == "CenterCrop":
+            images = F.center_crop(images, *arguments)
+        elif name == "ToFloat":
+            images = F.to_dtype(images, torch.float32, scale=True)
+    return images
+
+
+def _listed(size: int | Sequence[int] | None) -> list[int] | None:
+    return None if size is None else [size] if isinstance(size, int) else list(size)
