@@ -36,7 +36,7 @@ def read_whole(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dic
 
 
 def checked_version(header: Any, source: object, kind: str, version: int) -> dict[str, Any]:
-    if not isinstance(header, dict) or header.get("format") != kind or not isinstance(header.get("version"), int):
+    if not isinstance(header, dict) or header.get("format") != kind or not _is_version(header.get("version")):
         raise ValueError(f"{source} is not an lbptorch {kind}, or is damaged")
     if header["version"] > version:
         raise ValueError(
@@ -73,6 +73,10 @@ def digest(tensor: Tensor) -> str:
     if tensor.numel():
         hashed.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return hashed.hexdigest()
+
+
+def _is_version(value: object) -> bool:
+    return type(value) is int and value > 0
 
 
 def _checksum(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> str:

@@ -51,8 +51,6 @@ def predict(options: Namespace) -> int:
 
     check_replaceable(options.out, "predictions", options.images)
     model = lbptorch.load(options.model)
-    if not isinstance(model, lbptorch.ImageClassifier):
-        raise ValueError(f"{options.model} holds a {type(model).__name__}, not an ImageClassifier")
     results = list(predict_files(model, options.images, options.device, progress=True, **options.opening))
     found = [result for result in results if isinstance(result, Prediction)]
     failures = [result.failure for result in results if not isinstance(result, Prediction)]

@@ -1,5 +1,6 @@
 """Shares a command among several processes."""
 
+import atexit
 import os
 from typing import Any
 
@@ -33,4 +34,5 @@ def launch_processes(device: str | None, devices: int | None) -> tuple[Any, torc
     if not cards:
         chosen_device(named)  # refuses it before there are other processes
     fabric.launch()
+    atexit.register(torch.distributed.destroy_process_group)  # or Gloo's threads may abort the process as it ends
     return fabric, torch.device("cuda", fabric.local_rank % cards) if cards else named

@@ -48,8 +48,7 @@ def report(result: Training, options: Namespace) -> str:
 
 def origin_of_model(result: Training) -> str:
     if result.split in ("random", "folds") and result.predictions:
-        share = "all" if result.fitted_images == len(result.data) else "a balanced sample of"
-        return f"fitted again on {share} {result.fitted_images} images, test images included"
+        return f"fitted again on all {result.fitted_images} images, test images included"
     return f"fitted on {result.fitted_images} training images"
 
 

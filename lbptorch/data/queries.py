@@ -10,7 +10,7 @@ from lbptorch.data.collection import Collection, Item
 from lbptorch.data.images import find_images
 from lbptorch.data.lists import read_list
 from lbptorch.data.recognize import Patterns, kept_rows
-from lbptorch.data.survey import with_band_numbers
+from lbptorch.data.survey import images_in_doubt, with_band_numbers
 from lbptorch.nn.reading import Bands, Reading
 from lbptorch.nn.resizing import Step, check_repeatable, resized
 
@@ -49,5 +49,6 @@ def given_images(
     if not files:
         raise FileNotFoundError(f"there are no image files in {', '.join(map(str, paths)) or 'an empty list'}")
     reading = with_band_numbers(reading.with_choices(bands, value_range), files)
+    reading = reading.among(images_in_doubt(files, reading.bands))
     transform = partial(resized, steps=resizing) if resizing else None
     return Collection(Path(), [Item(file) for file in files], [], transform=transform, reading=reading)

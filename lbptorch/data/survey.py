@@ -21,7 +21,7 @@ def surveyed(reading: Reading, files: Sequence[str]) -> Reading:
     reading = with_band_numbers(reading, files)
     if not reading.can_guess:
         return reading
-    guess = guess_range(reading, _images_in_doubt(files, reading.bands))
+    guess = guess_range(reading, images_in_doubt(files, reading.bands))
     if guess.value_range is not None:
         low, high = guess.value_range
         remark(f"values are taken to run from {low:g} to {high:g}, as the files suggest; a value range sets other ends")
@@ -37,7 +37,7 @@ def with_band_numbers(reading: Reading, files: Sequence[str]) -> Reading:
     return reading
 
 
-def _images_in_doubt(files: Sequence[str], bands: Bands) -> Iterator[Tensor]:
+def images_in_doubt(files: Sequence[str], bands: Bands) -> Iterator[Tensor]:
     """From a fixed sample, which ends early if the first files are all plain."""
     candidates = [file for file in files if not file.lower().endswith(_NEVER_IN_DOUBT)]
     size, has_found = 0, False

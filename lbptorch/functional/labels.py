@@ -50,10 +50,3 @@ def sample_rows(count: int, most: int, device: torch.device) -> Tensor:
     """At most ``most`` row numbers in rising order: always the same ones, whatever the global seed."""
     order = torch.randperm(count, generator=torch.Generator().manual_seed(0), device="cpu")
     return order[:most].sort().values.to(device)
-
-
-def equal_classes(labels: Tensor) -> Tensor:
-    """Row numbers in rising order: as many of each class as the smallest has."""
-    classes = rows_by_label(labels)
-    least = min(map(len, classes))
-    return torch.cat([rows[sample_rows(len(rows), least, rows.device)] for rows in classes]).sort().values

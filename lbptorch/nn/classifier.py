@@ -39,14 +39,14 @@ class ImageClassifier(Configured):
         resizing: Sequence[Step] = (),
     ) -> None:
         super().__init__()
-        for part in (features, head, selector):
+        for part in (features, head, selector, reading):
             if isinstance(part, type):
                 raise TypeError(f"expected a module and got its class; write {part.__name__}()")
+            if part is not None and not callable(part):
+                raise TypeError(f"expected a module, got {type(part).__name__}")
         self.features: Any = color_texture() if features is None else features
         self.head: Any = KernelRidge() if head is None else head
         self.selector = selector
-        if reading is not None and not isinstance(reading, Reading):
-            raise TypeError(f"reading must be a Reading, got {type(reading).__name__}")
         self.classes = None if classes is None else list(classes)
         self.reading, self.resizing = Reading() if reading is None else reading, tuple(resizing)
 

@@ -13,7 +13,7 @@ from lbptorch.kernels import ops
 from lbptorch.kernels.dispatch import BACKENDS
 from lbptorch.kernels.soft_ops import check_affordable
 from lbptorch.nn.descriptor import HistogramLayer, Planes
-from lbptorch.patterns.options import check_choice, check_count
+from lbptorch.patterns.options import check_choice, check_count, check_number
 from lbptorch.patterns.pairs import Pairs, channel_pairs
 from lbptorch.patterns.pattern import Pattern, make_patterns
 
@@ -100,6 +100,7 @@ class CountingOperator(Operator, HistogramLayer):
         normalize: bool,
     ) -> None:
         check_softness(temperature, straight_through)
+        check_number("lean", lean)
         if learn_temperature and temperature is None:
             raise ValueError("learn_temperature needs a temperature to start from")
         for pattern in patterns:

@@ -8,6 +8,7 @@ from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.functional.saliency import saliency_map
 from lbptorch.nn.descriptor import Planes
 from lbptorch.nn.lbp import LBPHistogram
+from lbptorch.patterns.options import check_number
 
 
 class LBPNZ(LBPHistogram):
@@ -59,6 +60,7 @@ class LBPSM(LBPHistogram):
         backend: str = "auto",
     ) -> None:
         super().__init__("gray", normalize=normalize, keep=keep, backend=backend)
+        check_number("threshold", threshold)
         self.threshold = threshold
 
     def takes_strips(self) -> bool:

@@ -17,7 +17,6 @@ Bands = Literal["all"] | Sequence[int] | None
 Range = tuple[float, float]
 
 SHARES, SIXTEEN_BITS, SIGNED = (0, 1), (0, 65535), (-32768, 32767)
-_WHITES = 255, 1023, 4095, 16383, 65535
 _OVERSHOOT = 0.1  # of floats that were resampled or calibrated
 _HOW_TO_SAY = "give the values of black and white with --value-range or value_range="
 
@@ -69,6 +68,11 @@ class Reading(Configured):
             kept |= {"value_range": earlier.value_range, "guessed": False}
         return self.but(**kept)
 
+    def among(self, images: Iterable[Tensor]) -> "Reading":
+        """For images that come together. If some fill 16 bits, the darker ones are taken to have as many."""
+        guess = guess_range(self, images) if self.can_guess and self.value_range is None else self
+        return guess if guess.value_range in (SIXTEEN_BITS, SIGNED) else self
+
     def forward(self, image: Tensor, is_stretched: bool = False) -> Tensor:
         """One (C, H, W) image as uint8 or uint16. It ``is_stretched`` if its file declared a depth."""
         if image.dtype == torch.uint8:
@@ -80,13 +84,16 @@ class Reading(Configured):
 
     def of_tensors(self, images: Images) -> Images:
         """A batch or a list from a program. Without a range, its floats and wide integers are left as they are."""
-        if not isinstance(images, Tensor):
-            return [self._of_tensor(image) for image in images] if isinstance(images, (list, tuple)) else images
-        if images.ndim == 3:
+        if isinstance(images, Tensor) and images.ndim == 3:
             return self._of_tensor(images)
-        if images.ndim != 4 or not len(images) or not self._changes(images):
-            return images
-        return torch.stack([self._of_tensor(image) for image in images])
+        if isinstance(images, Tensor):
+            is_changed = images.ndim == 4 and len(images) and self._changes(images)
+            return torch.stack(list(self.of_tensors(images.unbind()))) if is_changed else images
+        if not isinstance(images, (list, tuple)):
+            return images  # for the descriptor to refuse
+        deep = [image for image in images if getattr(image, "dtype", None) == torch.uint16]
+        reading = self.among(deep) if deep else self
+        return [reading._of_tensor(image) for image in images]
 
     def as_picture(self, image: Tensor) -> Tensor:
         """One chosen band is grey."""
@@ -128,10 +135,10 @@ class Reading(Configured):
             return self.value_range
         if is_widened(image, peak):
             return SIXTEEN_BITS
-        usual = usual_range(least, peak, image.is_floating_point())
+        usual = usual_range(least, peak, image.dtype)
         if self.value_range is not None:
             low, high = self.value_range
-            if _holds(self.value_range, least, peak, image.is_floating_point()) and peak - low > (high - low) / 16:
+            if _holds(self.value_range, least, peak, image.dtype) and peak - low > (high - low) / 16:
                 return self.value_range
             suspicion = f"which does not suit the range of {low:g} to {high:g} that the other images have"
         elif usual is not None and usual in (SHARES, SIXTEEN_BITS, SIGNED):
@@ -140,7 +147,7 @@ class Reading(Configured):
             if self.is_as_stored:
                 return SIXTEEN_BITS
             bits = int(usual[1]).bit_length()
-            suspicion = f"so it is {bits}-bit data (0 {usual[1]}) or a very dark 16-bit picture (0 65535)"
+            suspicion = f"so it is {bits}-bit data (0 {usual[1]}) or a dark 16-bit picture (0 65535)"
         else:
             suspicion = "and nothing says which of them is white"
         raise ValueError(f"its values run from {least:g} to {peak:g}, {suspicion}; {_HOW_TO_SAY}")
@@ -148,23 +155,24 @@ class Reading(Configured):
 
 def guess_range(reading: Reading, images: Iterable[Tensor]) -> Reading:
     """With the range that these images suggest, such as 0 to 4095 for a 12-bit camera that writes 16-bit files."""
-    least, peak, are_floats, usual = math.inf, -math.inf, False, None
+    least, peak, usual = math.inf, -math.inf, None
     for image in images:
         with suppress(ValueError):  # NaN, for which the image itself will be refused
             low, high = extremes(image)
             if not is_widened(image, high):
-                least, peak, are_floats = min(least, low), max(peak, high), are_floats or image.is_floating_point()
-                usual = usual_range(least, peak, are_floats)
+                least, peak = min(least, low), max(peak, high)
+                usual = usual_range(least, peak, image.dtype)
         if usual in (SIXTEEN_BITS, SIGNED):
             break
     is_needed = usual not in (None, SHARES)
     return reading.but(value_range=usual if is_needed else None, guessed=is_needed)
 
 
-def usual_range(least: float, peak: float, are_floats: bool) -> Range | None:
+def usual_range(least: float, peak: float, dtype: torch.dtype) -> Range | None:
     """The narrowest of the ranges that images come in which holds these values."""
-    ranges = [SHARES] * are_floats + [(0, white) for white in _WHITES] + [SIGNED] * (peak - least > 2**14)
-    return next((one for one in ranges if _holds(one, least, peak, are_floats)), None)
+    whites = [1] * dtype.is_floating_point + [255, 1023, 4095, 16383, 32767 if dtype == torch.int16 else 65535]
+    ranges = [(0, white) for white in whites] + [SIGNED] * (dtype == torch.int16 and peak - least > 2**14)
+    return next((one for one in ranges if _holds(one, least, peak, dtype)), None)
 
 
 def extremes(image: Tensor) -> Range:
@@ -199,8 +207,8 @@ def _checked_range(given: Any) -> Range | None:
     return float(given[0]), float(given[1])
 
 
-def _holds(bounds: Range, least: float, peak: float, are_floats: bool) -> bool:
-    slack = (bounds[1] - bounds[0]) * _OVERSHOOT * are_floats
+def _holds(bounds: Range, least: float, peak: float, dtype: torch.dtype) -> bool:
+    slack = (bounds[1] - bounds[0]) * _OVERSHOOT * dtype.is_floating_point
     return bounds[0] - slack <= least and peak <= bounds[1] + slack
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from lbptorch.functional.distance import as_features, shares
 from lbptorch.kernels.metrics import safe_root
 from lbptorch.nn.base import Fitted, Head
-from lbptorch.patterns.options import check_count
+from lbptorch.patterns.options import check_count, check_number
 
 
 class Hellinger(Fitted):
@@ -44,6 +44,7 @@ class Standardize(Fitted):
 
     def __init__(self, floor: float = 0.3) -> None:
         super().__init__("mean", "scale")
+        check_number("floor", floor)
         self.floor = floor
 
     def forward(self, x: Tensor) -> Tensor:
@@ -70,6 +71,7 @@ class PCAWhitening(Fitted):
     def __init__(self, dimensions: int = 128, power: float = 0.5, normalize: bool = True) -> None:
         super().__init__("mean", "projection")
         check_count("dimensions", dimensions)
+        check_number("power", power)
         self.dimensions, self.power, self.normalize = dimensions, power, normalize
 
     def forward(self, x: Tensor) -> Tensor:

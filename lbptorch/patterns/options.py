@@ -15,6 +15,11 @@ def check_count(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
 
 
+def check_number(name: str, value: object) -> None:
+    if not isinstance(value, (int, float, Real)) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a number, got {value!r}")
+
+
 def check_positive(name: str, value: object) -> None:
     if not isinstance(value, (int, float, Real)) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a positive number, got {value!r}")

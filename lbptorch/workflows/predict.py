@@ -35,6 +35,8 @@ def predict_files(
     Images are read as the model's training images were. The ``choices`` are ``exclude`` and ``columns``, as for
     :func:`open_dataset`, and ``bands`` and ``value_range`` for files that hold the same pictures in another form.
     """
+    if not isinstance(model, ImageClassifier):
+        raise ValueError(f"files are classified by an ImageClassifier, and this model is a {type(model).__name__}")
     images, target = given_images(paths, model.reading, model.resizing, **choices), chosen_device(device)
     model = placed(model, target)
     described = zip(images.items, describe_items(images, model.kept_features(), target, progress), strict=True)

@@ -15,7 +15,6 @@ from lbptorch.data.describe import describe_with_contents
 from lbptorch.data.manifest import is_store
 from lbptorch.data.recognize import kept_rows, open_dataset
 from lbptorch.data.store import FeatureStore
-from lbptorch.functional.labels import equal_classes
 from lbptorch.nn.classifier import ImageClassifier
 from lbptorch.nn.kernel_ridge import KernelRidge
 from lbptorch.nn.recipe import default_features, is_default
@@ -83,7 +82,7 @@ def train(
             ``"palai"``; or a classifier of your own.
         test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
         folds: instead, split all images into this many parts, and score each with a fit on the others.
-        balanced: make every class count equally, however few images it has.
+        balanced: make every class count equally, however few images it has. The head must be :class:`KernelRidge`.
         refit: after scoring a split that was made here, fit the model again on all images.
         device: where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where
             your own classifier was.
@@ -94,15 +93,17 @@ def train(
         raise TypeError(f"method must be a name or an ImageClassifier(features, head), got {type(model).__name__}")
     if folds is not None and (test_fraction is not None or folds < 2):
         raise ValueError(f"give either a test fraction or at least 2 folds; got {test_fraction} and {folds}")
+    if balanced:
+        if not isinstance(model.head, KernelRidge):
+            raise ValueError(
+                f"only a KernelRidge can be balanced, as in the default method, not a {type(model.head).__name__}"
+            )
+        model.head.balanced = True
     target, home = chosen_device(device), device_of(model)
     found, features = _described(data, opening, model, test_fraction, folds, target, progress)
     model.classes = list(found.classes)
 
     def fit(rows: Sequence[int]) -> int:
-        if balanced and isinstance(model.head, KernelRidge):
-            model.head.balanced = True
-        elif balanced:
-            rows = [rows[place] for place in equal_classes(found.labels[list(rows)]).tolist()]
         model.fit_features(features(rows).to(target), found.labels[list(rows)], found.subset(rows).units)
         return len(rows)
 

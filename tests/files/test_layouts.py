@@ -1,3 +1,5 @@
+import csv
+import io
 import shutil
 
 import pytest
@@ -166,3 +168,122 @@ def test_a_misspelt_side_is_refused(textures):
         open_dataset(textures).with_split().part("Test")
     with pytest.raises(ValueError, match="unknown side 'Right'"):
         photo_crops("Right")
+
+
+def places(root, **options):
+    return {item.path: item[1:3] for item in open_dataset(root, **options).items}
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{label}/{split}/1.png",
+        "{label}/{label}_{split}/1.png",
+        "{label}/2024/{split}/1.png",
+        "seg_{split}/{label}/1.png",
+        "seg_{split}/seg_{split}/{label}/1.png",
+        "{split}_images/{label}/1.png",
+        "Leaves{Split}Set/{label}/1.png",
+        "{split}2017/images/{label}/1.png",
+        "archive/{split}/{label}/1.png",
+    ],
+)
+def test_splits_are_found_above_and_below_the_classes(tmp_path, pattern):
+    expected = {
+        pattern.format(label=label, split=split, Split=split.title()): (label, split)
+        for label in ("oak", "elm")
+        for split in ("train", "test")
+    }
+    assert places(touch(tmp_path, expected)) == expected
+
+
+@pytest.mark.parametrize("names", [("train_station", "test_tube"), ("bullet train", "bus"), ("contest", "trainer")])
+@pytest.mark.parametrize("inner", ["", "day/"])
+def test_classes_that_sound_like_splits(tmp_path, names, inner):
+    expected = {f"{name}/{inner}1.png": (name, None) for name in names}
+    assert places(touch(tmp_path, expected)) == expected
+
+
+def test_folders_without_labels_beside_a_split(tmp_path):
+    touch(tmp_path, ["seg_train/a/1.png", "seg_train/b/1.png", "seg_test/a/1.png", "seg_pred/seg_pred/1.png"])
+    assert [item.split for item in open_dataset(tmp_path).with_split().items] == ["test", "train", "train"]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a/train/1.png", "a/test/1.png", "b/1.png"], "'b' is in neither"),
+        (["train/a/1.png", "test/a/1.png", "train_masks/a/1.png"], "'train_masks' beside it"),
+        (
+            [f"{site}/{split}/{label}/1.png" for site in "xy" for split in ("train", "test") for label in "ab"],
+            "top folders",
+        ),
+    ],
+)
+def test_an_ambiguous_tree_is_refused(tmp_path, names, message):
+    with pytest.raises(ValueError, match=message):
+        open_dataset(touch(tmp_path, names))
+
+
+def test_excluding_files_and_folders(tmp_path, caplog):
+    touch(tmp_path, ["train/a/1.png", "train/a/1_Mask.PNG", "test/a/masks/2.png", "test/a/2.png", "ground_truth/3.png"])
+    assert list(places(tmp_path, exclude=["*_mask.png", "masks/", "ground_truth"])) == ["test/a/2.png", "train/a/1.png"]
+    assert len(places(tmp_path, exclude="ground_truth")) == 4
+    assert "2 images look like masks" in caplog.text
+    with pytest.raises(ValueError, match="leaves none"):
+        open_dataset(tmp_path, exclude="*.png")
+
+
+@pytest.mark.parametrize(
+    "names", [("caf\u00e9", "cafe\u0301"), ("Cat", "cat "), ("1", "1.0"), ("7", "007"), ("a b", "a\xa0 b")]
+)
+def test_two_spellings_are_one_class(tmp_path, names):
+    assert open_dataset(touch(tmp_path / "folders", [f"{name}/1.png" for name in names])).classes == [names[0]]
+    if names[0] != "Cat":
+        assert listed(tmp_path, f"path,label\na,{names[0]}\nb,{names[1]}").classes == [names[0]]
+    assert listed(tmp_path, f"path,group\na,{names[0]}\nb,{names[1]}").groups.tolist() == [0, 0]
+
+
+def test_letters_and_versions_stay_apart(tmp_path):
+    assert listed(tmp_path, "path,label\na,A\nb,a\nc,1.1\nd,1.10").classes == ["1.1", "1.10", "A", "a"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image_id,class_name,set,group_id\na.png,oak,train,1\nb c.png,élm,test,2",
+        "class id,filepaths,labels,data set,Patient ID\n0,a.png,oak,train,1\n1,b c.png,élm,test,2",
+        ",image_name,target,class_name,partition,lesion_id\n0,a,0,oak,TRAIN,1\n1,b c,1,élm,Testing,2",
+        "id,path,label,target,is_test,subset,group\n1,a.png,oak,x,False,north,1\n2,b c.png,élm,x,True,south,2",
+        "Images\nimage,label,usage,group\na.png,oak,Training,1\nb c.png,élm,test,2",
+    ],
+)
+def test_the_headers_of_public_lists(tmp_path, text):
+    rows = [item[:4] for item in listed(touch(tmp_path, ["a.png", "b c.png"]), text).items]
+    assert rows == [("a.png", "oak", "train", "1"), ("b c.png", "élm", "test", "2")]
+
+
+def test_columns_can_be_named_and_are_reported(tmp_path, caplog):
+    (path := tmp_path / "list.csv").write_text("photo,dx,label,tree,group,age\na.png,oak,x,1,2,30\n")
+    found = open_dataset(path, columns={"path": "Photo", "label": "dx", "group": "tree"})
+    assert found.items[0][:4] == ("a.png", "oak", None, "1")
+    assert (
+        "used 'photo' as the path, 'dx' as the label, 'tree' as the group; did not use 'label', 'group', 'age'"
+        in caplog.text
+    )
+    with pytest.raises(ValueError, match="no single column 'diagnosis'; its columns are 'photo', 'dx'"):
+        open_dataset(path, columns={"path": "photo", "label": "diagnosis"})
+
+
+def test_a_bare_name_is_found_in_the_folder_of_its_split(tmp_path):
+    touch(tmp_path, ["train_images/1.jpg", "test_images/1.jpg"])
+    (tmp_path / "train.csv").write_text("image_id,label\n1,oak\n")
+    assert list(places(tmp_path / "train.csv")) == ["train_images/1.jpg"]
+    with pytest.raises(ValueError, match="'1' could be any of"):
+        listed(tmp_path, "image_id,label\n1,oak\n")
+
+
+@pytest.mark.parametrize("name", ["a\r=1+1", "a\n=1+1", "\r=1+1", " =1+1", "a\r\n"])
+def test_a_line_break_stays_inside_its_cell(name):
+    (_, (cell, after)) = csv.reader(io.StringIO(csv_text(["a", "b"], [[name, 1]]), newline=""))
+    assert (cell, after) == (name if name[0] == "a" else f"'{name}", "1")

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from samples import random_images, write_image
 
 import lbptorch as lbp
 from lbptorch.cli import main
+from lbptorch.data import describe
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def test_train_then_predict(run, textures, tmp_path, method):
     rows = list(csv.DictReader(io.StringIO(run("predict", tmp_path / "model", textures))))
     right = sum(row["path"].split("/")[-2] == row["label"] for row in rows)
     if method != "palai":  # grey images have no LBPNZ
-        assert right == pytest.approx(12 + 15 * summary["accuracy"])
+        assert right == summary["fitted_images"] == 27
         assert summary["accuracy"] > 0.6
     assert all(bool(row["probability"]) == (method in ("default", "selected")) for row in rows)
 
@@ -157,3 +159,36 @@ def test_reproduce_barktex(run, tmp_path):
     assert len(ranking["rows"]) == 36
     assert dict(zip(rates["columns"], rates["rows"][0], strict=True))["ours, OCLBP"] == 1
     assert pictures(tmp_path) == ["barktex-selection-curve"]
+
+
+def test_a_bad_place_for_results_is_refused_before_the_work(run, textures, tmp_path, monkeypatch):
+    run("train", textures, "--method", "porebski", "--out", model := tmp_path / "model")
+    run("predict", model, textures, "--out", listed := tmp_path / "out.csv")
+    assert "also an input" in run("predict", model, listed, "--out", tmp_path / "a/../out.csv", status=2)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(describe, "describe_each", None)
+    for command in (("train", textures), ("extract", textures), ("predict", model, textures)):
+        assert "looks like a URL" in run(*command, "--out", "memory://x", status=2)
+        assert "nothing can be written" in run(*command, "--out", "/proc/out/x", status=2)
+        assert "is a file" in run(*command, "--out", model / "x", status=2)
+    assert "looks like a URL" in run("train", textures, "--plots", "s3://bucket/plots", status=2)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    lbp.save(lbp.KNN(), "~/at home")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["at home", "model", "out.csv"]
+
+
+def test_a_class_folder_that_is_not_utf_8(run, textures, tmp_path):
+    photos = shutil.copytree(textures, tmp_path / "photos")
+    (photos / "grass").rename(photos / os.fsdecode(b"gr\xe4s\r"))
+    run("train", photos, "--method", "porebski", "--plots", tmp_path, "--out", tmp_path / "model")
+    run("extract", photos, "--method", "porebski", "--out", store := tmp_path / "store")
+    run("search", store, next(photos.glob("gr*s?/0.png")), "--plots", tmp_path / "hits")
+    assert len(list(csv.reader(io.StringIO(run("predict", tmp_path / "model", photos), newline="")))) == 28
+    assert pictures(tmp_path) + pictures(tmp_path / "hits") == ["confusion", "selection", "hits-1-0"]
+
+
+def test_a_closed_pipe_and_a_log_get_no_noise(textures, tmp_path):
+    command = [sys.executable, "-m", "lbptorch", "extract", textures, "--method=porebski", "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import oracle
 import pytest
@@ -111,3 +113,25 @@ def test_a_query_with_nothing_relevant_scores_zero():
     results = lbp.evaluate_retrieval(lbp.Index().fit(torch.eye(2), [0, 0]), torch.eye(2), [0, 1], k=2)
     assert [results[name].item() for name in ("precision", "recall", "arr", "map")] == [0.5] * 4
     assert results["class_f1"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("depth", [2, 6])
+def test_ties_score_the_mean_over_every_order_of_the_gallery(depth):
+    x, y = torch.tensor([[1.0], [1], [1], [2], [2], [3]]), torch.tensor([0, 1, 0, 1, 0, 0])
+    found = lbp.evaluate_retrieval(lbp.Index("l1").fit(x, y), torch.zeros(1, 1), [0], k=2, depth=depth)
+    metrics = lbp.RetrievalMetrics(2, 2, depth)
+    for order in map(list, itertools.permutations(range(6))):
+        hits = y[order][x[order, 0].argsort(stable=True)]
+        metrics.update(hits[None, :depth], torch.tensor([0]), torch.tensor([4]))
+    for name in ("precision_curve", "recall_curve", "arr", "map"):
+        assert_close(found[name], metrics.compute()[name])
+
+
+@pytest.mark.parametrize("kind", INDEXES[:3])
+def test_constant_features_score_at_chance(kind):
+    index = kind().fit(torch.ones(200, 4, 8), torch.arange(200) // 50)
+    for depth in (None, 10):
+        results = lbp.evaluate_retrieval(index, torch.ones(1, 4, 8), [0], depth=depth)
+        assert results["precision"] == pytest.approx(0.25)
+        assert results["map"] < 0.28
+    assert lbp.evaluate_retrieval(index)["class_precision"].tolist() == pytest.approx([49 / 199] * 4)
