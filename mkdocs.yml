@@ -4,6 +4,8 @@ nav:
   - index.md
   - classify.md
   - search.md
+  - datasets.md
+  - images.md
   - layers.md
   - large-datasets.md
   - lightning.md

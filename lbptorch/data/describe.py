@@ -14,7 +14,7 @@ from lbptorch._utils.devices import Device, chosen_device, placed
 from lbptorch._utils.files import digest
 from lbptorch.data.collection import Collection, Item
 from lbptorch.data.images import ImageError, Pending, joined_errors
-from lbptorch.data.memory import Allowance, is_out_of_memory
+from lbptorch.data.memory import Budget, is_out_of_memory
 from lbptorch.nn.base import evaluating
 
 T = TypeVar("T")
@@ -72,7 +72,9 @@ def describe_items(
 ) -> Iterator[tuple[Tensor, str] | ImageError]:
     """For each image in order, its features and a digest of its pixels, or why it has none."""
     items = collection.items
-    outcomes = describe_each(items, lambda item: Outcome(image=collection.pending(item)), features, device, progress)
+    outcomes = describe_each(
+        items, collection.file, lambda item: Outcome(image=collection.pending(item)), features, device, progress
+    )
     for item, outcome in zip(items, outcomes, strict=True):
         if outcome.row is None:
             yield ImageError(collection.file(item).removeprefix("./"), str(outcome.cause))
@@ -81,10 +83,15 @@ def describe_items(
 
 
 def describe_each(
-    items: Sequence[Item], load: Callable[[Item], Outcome], features: nn.Module, device: Device, progress: bool
+    items: Sequence[Item],
+    file: Callable[[Item], str | None],
+    load: Callable[[Item], Outcome],
+    features: nn.Module,
+    device: Device,
+    progress: bool,
 ) -> Iterator[Outcome]:
     """The outcome of each item, in order. ``load`` begins it, with an image unless that is to be passed over."""
-    target, allowance = chosen_device(device), Allowance()
+    target, budget = chosen_device(device), Budget()
     features = placed(features, target)
     kind, threads = "cuda" if target.type == "cuda" else "cpu", torch.get_num_threads()
 
@@ -92,14 +99,15 @@ def describe_each(
         outcomes, waiting, values = [], Batch(), 0
         for item in task:
             try:
-                outcome = load(item)
-                size = outcome.image.values if outcome.image else 0
-                if size < _VALUES_PER_BATCH[kind]:
-                    waiting += _decoded(outcome)
-                    values += size
-                else:
-                    with allowance.holding(size):
-                        _describe_batch(_decoded(outcome), features, target)
+                with budget.for_file(file(item)):
+                    outcome = load(item)
+                    size = outcome.image.values if outcome.image else 0
+                    if size < _VALUES_PER_BATCH[kind]:
+                        waiting += _decoded(outcome)
+                        values += size
+                    else:
+                        with budget.for_values(size):
+                            _describe_batch(_decoded(outcome), features, target)
             except (OSError, ValueError, MemoryError, RuntimeError) as error:
                 outcome = Outcome(cause=_cause(error))
             outcomes.append(outcome)

@@ -132,6 +132,7 @@ def _opened(images: PathLike | Dataset[Any], opening: dict[str, Any], folder: Pa
             )
             reading = reading.continuing(earlier).but(**guess)
         images = replace(images, reading=reading)
+        reading.point_out_guess()
     source = FileSource(images) if isinstance(images, Collection) and not images.transform else DatasetSource(images)
     if not source.items:
         raise ValueError("there are no images to extract")

@@ -1,33 +1,49 @@
-"""Keeps the large images that threads hold at one time within a bound."""
+"""Keeps the large files and images that threads hold at one time within a bound."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Condition
 
 import torch
 
-VALUES_AT_ONCE = 2**27
+VALUES_AT_ONCE, FILE_BYTES_AT_ONCE = 2**27, 2**28
+_SMALL_FILE = 2**24
 _BYTES_PER_VALUE = 6  # the decoder's output, the picture, and the planes of four colour spaces
 
 
 class Allowance:
-    """Threads take turns, so that their images have ``VALUES_AT_ONCE`` values together. A larger one is alone."""
+    """Threads take turns, so that what they hold stays within ``most`` together. Anything larger is held alone."""
 
-    def __init__(self) -> None:
-        self._held, self._released = 0, Condition()
+    def __init__(self, most: int, bytes_each: int) -> None:
+        self._most, self._bytes_each, self._held, self._released = most, bytes_each, 0, Condition()
 
     @contextmanager
-    def holding(self, values: int) -> Iterator[None]:
+    def holding(self, amount: int) -> Iterator[None]:
         with self._released:
-            self._released.wait_for(lambda: not self._held or self._held + values <= VALUES_AT_ONCE)
-            self._held += values
+            self._released.wait_for(lambda: not self._held or self._held + amount <= self._most)
+            self._held += amount
         try:
-            _check_fits(values)
+            _check_fits(amount * self._bytes_each)
             yield
         finally:
             with self._released:
-                self._held -= values
+                self._held -= amount
                 self._released.notify_all()
+
+
+class Budget:
+    """A thread takes its file's share first and its image's second, so none waits for one that waits for it."""
+
+    def __init__(self) -> None:
+        self._files, self.for_values = (
+            Allowance(FILE_BYTES_AT_ONCE, 1),
+            Allowance(VALUES_AT_ONCE, _BYTES_PER_VALUE).holding,
+        )
+
+    def for_file(self, path: str | None) -> AbstractContextManager[None]:
+        size = 0 if path is None else os.path.getsize(path)  # noqa: PTH202 (pathlib is several times slower)
+        return self._files.holding(size) if size > _SMALL_FILE else nullcontext()
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -35,12 +51,9 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error)
 
 
-def _check_fits(values: int) -> None:
+def _check_fits(needed: int) -> None:
     """Linux grants memory that it does not have, and then ends the whole process."""
     import psutil
 
-    needed, free = values * _BYTES_PER_VALUE, psutil.virtual_memory().available
-    if needed > free:
-        raise ValueError(
-            f"there is not enough memory: it needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} are free"
-        )
+    if needed > (free := psutil.virtual_memory().available):
+        raise ValueError(f"there is not enough memory: it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} are free")

@@ -98,7 +98,7 @@ def write_shards(
             return Outcome(record, content=old.content)
         return Outcome(record, image, needs_row=not image.reads_as_in_version_1)
 
-    outcomes = describe_each([item for run in runs for item in run], load, features, device, progress)
+    outcomes = describe_each([item for run in runs for item in run], source.file, load, features, device, progress)
     for run in runs:
         records, rows, failures, computed = [], [], [], 0
         for item, outcome in zip(run, outcomes, strict=False):

@@ -31,7 +31,7 @@ Loaded = tuple[Record, Pending]
 
 class FileSource:
     def __init__(self, collection: Collection) -> None:
-        self.collection, self.items = collection, collection.items
+        self.collection, self.items, self.file = collection, collection.items, collection.file
         self.root, self.classes = str(collection.root.resolve()), collection.classes
 
     def record(self, item: Item) -> Record:
@@ -59,6 +59,9 @@ class DatasetSource:
         self.root = ""
         self.classes: Sequence[str] = [str(name) for name in getattr(dataset, "classes", ())]
         self._lock = threading.Lock()  # a Dataset need not be safe to use from several threads
+
+    def file(self, item: Item) -> None:
+        return None
 
     def record(self, item: Item) -> Record:
         return Record(item.path, None, None, None, None)

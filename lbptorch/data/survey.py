@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from lbptorch._utils.remarks import remark
 from lbptorch.data.decoding.opened import open_image
 from lbptorch.nn.reading import Bands, Reading, guess_range
 
@@ -19,13 +18,7 @@ _FILES_FOR_A_GLANCE, _MOST_FILES, _MOST_BYTES = 32, 1000, 2**30
 def surveyed(reading: Reading, files: Sequence[str]) -> Reading:
     """With the numbers of ``"all"`` bands, and with a range for the values if none is given and they need one."""
     reading = with_band_numbers(reading, files)
-    if not reading.can_guess:
-        return reading
-    guess = guess_range(reading, images_in_doubt(files, reading.bands))
-    if guess.value_range is not None:
-        low, high = guess.value_range
-        remark(f"values are taken to run from {low:g} to {high:g}, as the files suggest; a value range sets other ends")
-    return guess
+    return guess_range(reading, images_in_doubt(files, reading.bands)) if reading.can_guess else reading
 
 
 def with_band_numbers(reading: Reading, files: Sequence[str]) -> Reading:

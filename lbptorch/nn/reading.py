@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from lbptorch._utils.remarks import remark
 from lbptorch.functional.batching import Images
 from lbptorch.kernels.values import check_finite
 from lbptorch.nn.base import Configured
@@ -72,6 +73,13 @@ class Reading(Configured):
         """For images that come together. If some fill 16 bits, the darker ones are taken to have as many."""
         guess = guess_range(self, images) if self.can_guess and self.value_range is None else self
         return guess if guess.value_range in (SIXTEEN_BITS, SIGNED) else self
+
+    def point_out_guess(self) -> None:
+        if self.guessed and self.value_range is not None and self.value_range != SIXTEEN_BITS:
+            low, high = self.value_range
+            remark(
+                f"values are taken to run from {low:g} to {high:g}, as the files suggest; a value range overrides it"
+            )
 
     def forward(self, image: Tensor, is_stretched: bool = False) -> Tensor:
         """One (C, H, W) image as uint8 or uint16. It ``is_stretched`` if its file declared a depth."""
@@ -138,7 +146,10 @@ class Reading(Configured):
         usual = usual_range(least, peak, image.dtype)
         if self.value_range is not None:
             low, high = self.value_range
-            if _holds(self.value_range, least, peak, image.dtype) and peak - low > (high - low) / 16:
+            uses_it = peak - low > (high - low) / 16 or least == peak
+            if usual == SHARES and high > 255:  # a float file among integer ones
+                return SHARES
+            if uses_it and _holds(self.value_range, least, peak, image.dtype):
                 return self.value_range
             suspicion = f"which does not suit the range of {low:g} to {high:g} that the other images have"
         elif usual is not None and usual in (SHARES, SIXTEEN_BITS, SIGNED):

@@ -83,6 +83,8 @@ class Task(LightningModule):
         self.classes, self._fingerprint = self._given_classes or self.classes, self._given_fingerprint
         self._deal, self._collected = Deal(self.trainer, self.trainer.train_dataloader), []
         self.preparer.reading = getattr(_dataset(self.trainer.train_dataloader), "reading", self.preparer.reading)
+        if self._follows_data:
+            self.preparer.reading.point_out_guess()
         self._follows_data = False
         self._note_transforms(self.trainer.train_dataloader)
 

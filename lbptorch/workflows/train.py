@@ -162,6 +162,7 @@ def _described(
         )
     model.reading, model.resizing = found.reading.continuing(model.reading), tuple(steps_of(found.transform))
     found = replace(found, reading=model.reading)
+    model.reading.point_out_guess()
     if is_default(model.features) and model.reading.has_other_bands:
         model.features = default_features(model.reading)
     x, contents = describe_with_contents(found, model.features, device, progress)
