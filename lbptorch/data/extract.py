@@ -124,13 +124,11 @@ def _opened(images: PathLike | Dataset[Any], opening: dict[str, Any], folder: Pa
     reading = Reading(depth=None)  # a Dataset's tensors are described as they are
     if isinstance(images, Collection):
         reading = images.reading
-        if is_store(folder) and (manifest := read_manifest(folder))["version"] > 1:
+        if _has_rows(folder) and (manifest := read_manifest(folder))["version"] > 1:
             earlier = from_settings(manifest["reading"])
-            # A guess stands, or adding images could change the rows of all the others.
-            guess = (
-                {"value_range": earlier.value_range, "guessed": True} if earlier.guessed and reading.can_guess else {}
-            )
-            reading = reading.continuing(earlier).but(**guess)
+            reading = reading.continuing(earlier)
+            if earlier.guessed and reading.can_guess:  # or adding images could change the rows of all the others
+                reading = reading.but(value_range=earlier.value_range, guessed=True)
         images = replace(images, reading=reading)
         reading.point_out_guess()
     source = FileSource(images) if isinstance(images, Collection) and not images.transform else DatasetSource(images)
@@ -152,9 +150,13 @@ def _claim(folder: Path, header: dict[str, Any], source: Source, prune: bool) ->
     except filelock.Timeout as error:
         raise RuntimeError(f"another extraction is writing to {folder}") from error
     with lock:
-        if not is_store(folder):
+        if not _has_rows(folder):  # a run that stored nothing binds no later one to its settings
             write_manifest(folder, header | {"complete": False})
         yield _check_same_job(folder, header, source, prune)
+
+
+def _has_rows(folder: Path) -> bool:
+    return is_store(folder) and (any(folder.glob(SHARD_GLOB)) or read_manifest(folder)["complete"])
 
 
 def _check_same_job(folder: Path, header: dict[str, Any], source: Source, prune: bool) -> int:

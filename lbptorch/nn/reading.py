@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
@@ -11,14 +11,23 @@ from torch import Tensor
 
 from lbptorch._utils.remarks import remark
 from lbptorch.functional.batching import Images
-from lbptorch.kernels.values import check_finite
 from lbptorch.nn.base import Configured
+from lbptorch.nn.value_ranges import (
+    SHARES,
+    SIGNED,
+    SIXTEEN_BITS,
+    Range,
+    checked_range,
+    extremes,
+    holds,
+    is_widened,
+    lies_mostly_in,
+    scaled,
+    usual_range,
+)
 
 Bands = Literal["all"] | Sequence[int] | None
-Range = tuple[float, float]
 
-SHARES, SIXTEEN_BITS, SIGNED = (0, 1), (0, 65535), (-32768, 32767)
-_OVERSHOOT = 0.1  # of floats that were resampled or calibrated
 _HOW_TO_SAY = "give the values of black and white with --value-range or value_range="
 
 
@@ -49,7 +58,7 @@ class Reading(Configured):
         super().__init__()
         if depth not in (8, 16, None):
             raise ValueError(f"depth must be 8, 16 or None, got {depth!r}")
-        self.bands, self.value_range = checked_bands(bands), _checked_range(value_range)
+        self.bands, self.value_range = checked_bands(bands), checked_range(value_range)
         self.depth, self.guessed, self.band_count = depth, guessed, band_count
 
     def but(self, **changes: Any) -> "Reading":
@@ -88,7 +97,7 @@ class Reading(Configured):
         if image.dtype == torch.uint16 and self.depth != 8 and (is_stretched or self.is_as_stored):
             return image
         low, high = SIXTEEN_BITS if is_stretched else self._range_of(image)
-        return _scaled(image, low, high, torch.uint8 if self.depth == 8 else torch.uint16)
+        return scaled(image, low, high, torch.uint8 if self.depth == 8 else torch.uint16)
 
     def of_tensors(self, images: Images) -> Images:
         """A batch or a list from a program. Without a range, its floats and wide integers are left as they are."""
@@ -138,7 +147,7 @@ class Reading(Configured):
             low, high = self.value_range
             if peak > high and is_widened(image, peak):
                 return SIXTEEN_BITS
-            if not _lies_mostly_in(image, self.value_range, least, peak):
+            if not lies_mostly_in(image, self.value_range, least, peak):
                 raise ValueError(f"most of its values, {least:g} to {peak:g}, lie outside {low:g} to {high:g}")
             return self.value_range
         if is_widened(image, peak):
@@ -149,7 +158,7 @@ class Reading(Configured):
             uses_it = peak - low > (high - low) / 16 or least == peak
             if usual == SHARES and high > 255:  # a float file among integer ones
                 return SHARES
-            if uses_it and _holds(self.value_range, least, peak, image.dtype):
+            if uses_it and holds(self.value_range, least, peak, image.dtype):
                 return self.value_range
             suspicion = f"which does not suit the range of {low:g} to {high:g} that the other images have"
         elif usual is not None and usual in (SHARES, SIXTEEN_BITS, SIGNED):
@@ -179,64 +188,9 @@ def guess_range(reading: Reading, images: Iterable[Tensor]) -> Reading:
     return reading.but(value_range=usual if is_needed else None, guessed=is_needed)
 
 
-def usual_range(least: float, peak: float, dtype: torch.dtype) -> Range | None:
-    """The narrowest of the ranges that images come in which holds these values."""
-    whites = [1] * dtype.is_floating_point + [255, 1023, 4095, 16383, 32767 if dtype == torch.int16 else 65535]
-    ranges = [(0, white) for white in whites] + [SIGNED] * (dtype == torch.int16 and peak - least > 2**14)
-    return next((one for one in ranges if _holds(one, least, peak, dtype)), None)
-
-
-def extremes(image: Tensor) -> Range:
-    """The least and the greatest value, but for 65535, which also stands for white and for no data at any depth."""
-    values = image.float()
-    least, peak = check_finite(values, "it")
-    if peak == SIXTEEN_BITS[1] and least < peak:
-        peak = float(values.where(values < peak, least).max())
-    return least, peak
-
-
-def is_widened(image: Tensor, peak: float) -> bool:
-    """Whether these are 8-bit values in 16 bits, which is plain however dark they are."""
-    steps = (257, 256) if image.dtype == torch.uint16 else ()
-    return any(peak % step == 0 and not (image.int() % step).any() for step in steps)
-
-
 def checked_bands(bands: Any) -> Bands:
     if bands is None or (isinstance(bands, str) and bands == "all"):
         return None if bands is None else "all"
     if not (isinstance(bands, Sequence) and bands and all(isinstance(b, Integral) and int(b) >= 0 for b in bands)):
         raise ValueError(f'bands must be None, "all" or a list of numbers from 0, got {bands!r}')
     return tuple(map(int, bands))
-
-
-def _checked_range(given: Any) -> Range | None:
-    if given is None:
-        return None
-    is_pair = isinstance(given, Sequence) and len(given) == 2 and all(isinstance(end, Real) for end in given)
-    if not (is_pair and -math.inf < given[0] < given[1] < math.inf):
-        raise ValueError(f"a value range is the value of black, then the higher value of white; got {given!r}")
-    return float(given[0]), float(given[1])
-
-
-def _holds(bounds: Range, least: float, peak: float, dtype: torch.dtype) -> bool:
-    slack = (bounds[1] - bounds[0]) * _OVERSHOOT * dtype.is_floating_point
-    return bounds[0] - slack <= least and peak <= bounds[1] + slack
-
-
-def _lies_mostly_in(image: Tensor, bounds: Range, least: float, peak: float) -> bool:
-    """Clouds and areas without data may fill a picture, so only values far outside count against a range."""
-    low, high = 2 * bounds[0] - bounds[1], 2 * bounds[1] - bounds[0]
-    if low <= least and peak <= high:
-        return True
-    values = image.float()
-    return 2 * int(((values < low) | ((values > high) & (values != SIXTEEN_BITS[1]))).sum()) <= image.numel()
-
-
-def _scaled(image: Tensor, low: float, high: float, dtype: torch.dtype) -> Tensor:
-    top = torch.iinfo(dtype).max
-    values, scale = (image if image.dtype == torch.float64 else image.float()) - low, top / (high - low)
-    # 8-bit values that were only shifted up, and not stretched, are shifted back.
-    step = (high - low + 1) / 256
-    if top == 255 and step in (4, 16, 64, 256) and not (values[..., :1, :] % step).any() and not (values % step).any():
-        scale = 1 / step
-    return values.mul_(scale).add_(0.5).clamp_(0, top).int().to(dtype)

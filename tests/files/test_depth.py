@@ -158,6 +158,7 @@ def test_bands_and_range_are_kept_with_a_model_and_a_store(pictures, tmp_path, c
     rows = [line.split(",") for line in run("predict", tmp_path / "model", root).out.splitlines()[1:]]
     assert [row[1] for row in rows] == [name[0] for name in pictures]
 
+    assert "5 bands" in run("extract", root, "--out", tmp_path / "store", status=2).err
     run("extract", root, "--out", tmp_path / "store", *options)
     assert "0 computed" in run("extract", root, "--out", tmp_path / "store").out
     assert "other settings" in run("extract", root, "--out", tmp_path / "store", "--bands=2", status=2).err
