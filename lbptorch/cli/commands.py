@@ -67,11 +67,9 @@ def extract(options: Namespace) -> int:
 
     method = method_named(options.method, options.space)
     features = None if is_default(method.features) else method.features  # the default depends on the bands
-    images = lbptorch.open_dataset(options.images, **options.opening)
     fabric, device = launch_processes(options.device, options.devices)
-    result = lbptorch.extract(
-        images, options.out, features, device=device, prune=options.prune, fabric=fabric, progress=True
-    )
+    settings = {"device": device, "prune": options.prune, "fabric": fabric} | options.opening
+    result = lbptorch.extract(options.images, options.out, features, progress=True, **settings)
     if fabric is not None and not fabric.is_global_zero:
         return 0
     counts = f"{result.computed} computed, {result.removed} removed, {len(result.failures)} failed"

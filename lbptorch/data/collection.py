@@ -55,7 +55,7 @@ class Collection(Dataset[tuple[Any, ...]]):
     layout: str = "list"
     transform: Callable[[Tensor], Tensor] | None = None
     reading: Reading = field(default_factory=Reading, compare=False)
-    columns: Mapping[str, Any] | None = None  # of a list: the header "used" for each purpose, and those "unused"
+    columns: Mapping[str, Any] | None = None  # of a list: the headers "used" for each purpose, and those "unused"
 
     def __len__(self) -> int:
         return len(self.items)
@@ -110,7 +110,7 @@ class Collection(Dataset[tuple[Any, ...]]):
 
     def labelled_rows(self) -> list[int]:
         """All but those of a part that is plainly meant to have no labels, such as a contest's test images."""
-        unscored = (UNLABELLED,) if self.given_split == "test" else (UNLABELLED, "test")
+        unscored = {UNLABELLED} | {"test", "val"} - {item.split for item in self.items if item.label is not None}
         rows = [row for row, item in enumerate(self.items) if item.split not in unscored]
         if len(rows) < len(self):
             remark(f"{len(self) - len(rows)} images are set aside without labels, so they are not used")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from lbptorch.data.copies import joined
-from lbptorch.data.split_names import split_name
+from lbptorch.data.split_names import split_among_words, split_name
 
 # For each purpose, the headers that it goes by, from the surest to the least sure.
 _HEADERS = {
@@ -12,26 +12,25 @@ _HEADERS = {
         "path file filename filepath image imagepath",
         "paths filepaths imagepaths imgpath files filenames imagefile imagefilename relativepath fname",
         "imagename imgname images img",
-        "imageid imgid fileid",
+        "imageid imgid fileid imageindex isicid idcode",
         "id",
     ),
     "label": (
         "label class category",
         "labels classname labelname categoryname classes target",
         "classid labelid categoryid",
+        "dx diagnosis",
     ),
     "split": ("split",),
     "group": (
-        "group",
-        "groupid groups groupname",
-        "patient patientid subjectid participantid",
+        "group groupid groups groupname patient patientid subject subjectid participant participantid personid "
         "caseid slideid specimenid lesionid studyid videoid sceneid sourceid",
     ),
 }
 PURPOSES = tuple(_HEADERS)
 
-_FLAGS = {"isvalid": "val", "isval": "val", "istest": "test", "istrain": "train", "istrainingimage": "train"}
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
 
 
 def header_key(header: str) -> str:
@@ -42,35 +41,48 @@ def path_headers(named: Mapping[str, str]) -> list[str]:
     return [header_key(named["path"])] if "path" in named else " ".join(_HEADERS["path"]).split()
 
 
-def choose_columns(header: Sequence[str], cells: Sequence[Sequence[str]], named: Mapping[str, str]) -> dict[str, int]:
-    """The column for each purpose that has one. ``cells`` are by column, and an empty name in ``named`` means none."""
-    keys, chosen = [header_key(name) for name in header], dict[str, int]()
+def choose_columns(
+    header: Sequence[str], cells: Sequence[Sequence[str]], named: Mapping[str, str]
+) -> dict[str, list[int]]:
+    """The column, if any, for each purpose, and all that name a group.
+
+    ``cells`` are by column, and an empty name in ``named`` means no column.
+    """
+    keys, chosen = [header_key(name) for name in header], {purpose: list[int]() for purpose in PURPOSES}
     for purpose, name in named.items():
         if name and keys.count(header_key(name)) != 1:
             raise ValueError(f"has no single column {name!r}; its columns are {', '.join(map(repr, header))}")
-        chosen |= {purpose: keys.index(header_key(name))} if name else {}
+        chosen[purpose] = [keys.index(header_key(name))] if name else []
     for purpose in [purpose for purpose in PURPOSES if purpose not in named]:
-        free = [column for column in range(len(keys)) if column not in chosen.values()]
+        free = [column for column in range(len(keys)) if not any(column in taken for taken in chosen.values())]
         ranks = [[column for column in free if keys[column] in rank.split()] for rank in _HEADERS[purpose]]
         if purpose == "split":  # whatever else it is called, its cells show it
-            ranks.append([column for column in free if _holds_a_split(keys[column], cells[column])])
-        if candidates := next(filter(None, ranks), None):
-            chosen[purpose] = _the_one(purpose, candidates, header, cells)
+            ranks.append([column for column in free if _holds_a_split(header[column], cells[column])])
+        candidates = next(filter(None, ranks), [])
+        chosen[purpose] = (
+            candidates if purpose == "group" or not candidates else [_the_one(purpose, candidates, header, cells)]
+        )
     return chosen
 
 
 def splits_in(header: str, cells: Sequence[str]) -> list[str | None]:
     """The split of each cell, which names it or, under a header such as ``is_valid``, says yes or no."""
-    if (flagged := _FLAGS.get(header_key(header))) is None:
-        names = {cell: split_name(cell) for cell in set(cells)}
-        return [names[cell] for cell in cells]
-    sides = {True: flagged, False: "test" if flagged == "train" else "train", None: None}
-    return [sides[_TRUTHS.get(cell.lower())] for cell in cells]
+    (flagged, words), values = split_among_words(header), set(cells)
+    is_flag = flagged is not None and (words == ("is",) or (not words and flagged != "val"))
+    if is_flag and {value.lower() for value in values} <= _TRUTHS.keys():
+        sides = {True: flagged, False: "test" if flagged == "train" else "train"}
+        return [sides[_TRUTHS[cell.lower()]] for cell in cells]
+    if header_key(header) == "partition" and values == _NUMBERED_SPLITS.keys():  # as CelebA has it
+        return [_NUMBERED_SPLITS[cell] for cell in cells]
+    names = {value: split_among_words(value)[0] for value in values}
+    return [names[cell] for cell in cells]
 
 
 def _holds_a_split(header: str, cells: Sequence[str]) -> bool:
-    splits = set(splits_in(header, list(set(cells))))
-    return "train" in splits and ("test" in splits or "val" in splits or None not in splits)
+    """If some cells say just train or test, the others must say which they are."""
+    values = list(set(cells))
+    splits = set(splits_in(header, values))
+    return "train" in splits and (None not in splits or len(set(map(split_name, values)) - {None}) > 1)
 
 
 def _the_one(purpose: str, candidates: list[int], header: Sequence[str], cells: Sequence[Sequence[str]]) -> int:

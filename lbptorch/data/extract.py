@@ -22,7 +22,7 @@ from lbptorch.data.store import INDEX_GLOB, SHARD_GLOB
 from lbptorch.nn.descriptor import Descriptor
 from lbptorch.nn.reading import Reading
 from lbptorch.nn.recipe import default_features
-from lbptorch.nn.resizing import steps_of
+from lbptorch.nn.resizing import steps_in
 from lbptorch.nn.storage import from_settings, to_settings
 
 _LOCK = ".lock"
@@ -77,7 +77,7 @@ def extract(
         device: by default the ``fabric``'s, or else the current CUDA device if there is one.
         prune: allow a run that removes more than half of the stored rows.
         fabric: a launched ``lightning.Fabric``, to share the work among its processes.
-        opening: keywords of :func:`open_dataset`, for a path. The store remembers its bands and value range.
+        opening: keywords of :func:`open_dataset`, for a path. The store remembers all but the layout for a rerun.
     """
     team, folder = fabric or _Alone(), writable_folder(out)
     device = chosen_device(fabric.device if device is None and fabric is not None else device)
@@ -85,10 +85,18 @@ def extract(
         raise TypeError(f"features must be a descriptor, such as LBPHistogram(), got {type(features).__name__}")
     if features is not None and features.state_dict():
         raise TypeError("a store is described by its settings alone, so it takes a descriptor without parameters")
-    source, reading, resizing = _opened(images, opening, folder)
+    earlier = read_manifest(folder) if _has_rows(folder) else None
+    if earlier is not None and isinstance(images, (str, os.PathLike)):
+        opening = (
+            earlier["opening"]
+            | opening
+            | {"columns": earlier["opening"].get("columns", {}) | (opening.get("columns") or {})}
+        )
+    source, reading, resizing = _opened(images, opening, earlier)
     features = default_features(reading) if features is None else features
     header = {"format": "feature store", "version": STORE_VERSION, "descriptor": to_settings(features)}
     header |= {"histograms": features.names, "root": source.root, "reading": to_settings(reading), "resizing": resizing}
+    header |= {"opening": {name: opening[name] for name in ("exclude", "columns") if opening.get(name)}}
     scaling = to_settings([reading.bands, reading.value_range, reading.depth])
 
     with _claim(folder, header, source, prune) if team.global_rank == 0 else nullcontext(0) as removed:
@@ -115,7 +123,7 @@ def extract(
     return Extraction(len(source.items) - len(failures), computed, failures, removed)
 
 
-def _opened(images: PathLike | Dataset[Any], opening: dict[str, Any], folder: Path) -> tuple[Source, Reading, Any]:
+def _opened(images: PathLike | Dataset[Any], opening: dict[str, Any], manifest: Any) -> tuple[Source, Reading, Any]:
     """The source, which reads as the store's earlier images were read; that reading; and the source's transforms."""
     if isinstance(images, (str, os.PathLike)):
         images = open_dataset(images, **opening)
@@ -124,7 +132,7 @@ def _opened(images: PathLike | Dataset[Any], opening: dict[str, Any], folder: Pa
     reading = Reading(depth=None)  # a Dataset's tensors are described as they are
     if isinstance(images, Collection):
         reading = images.reading
-        if _has_rows(folder) and (manifest := read_manifest(folder))["version"] > 1:
+        if manifest is not None and manifest["version"] > 1:
             earlier = from_settings(manifest["reading"])
             reading = reading.continuing(earlier)
             if earlier.guessed and reading.can_guess:  # or adding images could change the rows of all the others
@@ -134,7 +142,7 @@ def _opened(images: PathLike | Dataset[Any], opening: dict[str, Any], folder: Pa
     source = FileSource(images) if isinstance(images, Collection) and not images.transform else DatasetSource(images)
     if not source.items:
         raise ValueError("there are no images to extract")
-    return source, reading, steps_of(getattr(images, "transform", None))
+    return source, reading, steps_in(images)
 
 
 @contextmanager

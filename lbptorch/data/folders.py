@@ -32,7 +32,9 @@ def _places(root: Path, tree: set[Folders]) -> Places:
     if splits := _splits_above_classes(root, tree, tops):
         return _by_split(tree, splits)
     inner = {folders: _split_below_class(folders) for folders in tree}
-    if not _has_both_sides({split for split, _ in inner.values()}):
+    with_a_side = {folders[0] for folders in tree if len(folders) > 1 and split_name(folders[1]) in ("train", "test")}
+    if not _has_both_sides({split for split, _ in inner.values()}) and len(with_a_side) < 2:
+        _check_no_side_is_a_class(root, tree, tops)
         return {folders: (folders[0] if folders else None, None) for folders in tree}
     if len(tops) == 1 and () not in tree:  # an archive that was unpacked into a folder of its own
         (top,) = tops
@@ -76,7 +78,9 @@ def _by_split(tree: set[Folders], splits: dict[str, str]) -> Places:
 
 def _only_wraps(names: set[str], split: str) -> bool:
     """Whether a split holds just one folder, which is no class, as in ``seg_train/seg_train`` or ``test/unknown``."""
-    return len(names) == 1 and (min(names).lower() in _NO_CLASS or split_among_words(min(names))[0] == split)
+    return len(names) == 1 and (
+        min(names).lower() in _NO_CLASS or split_among_words(min(names))[0] in (split, UNLABELLED)
+    )
 
 
 def _split_below_class(folders: Folders) -> tuple[str | None, Folders]:
@@ -91,6 +95,16 @@ def _has_both_sides(splits: Names[str | None]) -> bool:
     return "train" in splits and ("test" in splits or "val" in splits)
 
 
+def _check_no_side_is_a_class(root: Path, tree: set[Folders], tops: set[str]) -> None:
+    for top in sorted(filter(split_name, tops)):
+        elsewhere = {name for folders in tree if folders[:1] != (top,) for name in folders[:2]}
+        if any(folders[:1] == (top,) and folders[1:] and folders[1] in elsewhere for folders in tree):
+            raise ValueError(
+                f"{top!r} in {root} holds classes, but no folder beside it is named as the training images; "
+                "put those in a folder 'train', or exclude it"
+            )
+
+
 def _check_classes_are_on_top(root: Path, inner: dict[Folders, tuple[str | None, Folders]]) -> None:
     below: defaultdict[str | None, set[Folders]] = defaultdict(set)
     for folders, (split, rest) in sorted(inner.items()):
@@ -100,8 +114,9 @@ def _check_classes_are_on_top(root: Path, inner: dict[Folders, tuple[str | None,
                 "move its images, or exclude them"
             )
         below[split].add(rest[:1])
-    if len(shared := sorted(below["train"] & (below["test"] | below["val"]) - {()})) > 1:
+    shared = below["train"] & (below["test"] | below["val"])
+    if names := sorted(name for folders in shared for name in folders if name.lower() not in _NO_CLASS):
         raise ValueError(
-            f"are the classes in {root} its top folders, or {shared[0][0]!r} and {shared[1][0]!r} below its training "
-            "and test folders? Give one of the top folders, or a CSV list"
+            f"are the classes in {root} its top folders, or those like {names[0]!r} below its training and test "
+            "folders? Give one of the top folders, or a CSV list"
         )

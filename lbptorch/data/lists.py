@@ -9,11 +9,15 @@ from pathlib import Path
 from lbptorch._utils.remarks import first_few, remark
 from lbptorch.data.collection import Collection, Item, collect
 from lbptorch.data.columns import PURPOSES, choose_columns, path_headers, splits_in
+from lbptorch.data.copies import joined
 from lbptorch.data.images import find_images, is_image_name
 from lbptorch.data.labels import name_key, tidied
 from lbptorch.data.split_names import split_among_words
 from lbptorch.data.tables import read_table
 from lbptorch.patterns.options import check_choice
+
+_NO_LABEL = ("", "nan", "NaN", "N/A", "#N/A", "<NA>", "NULL")  # as pandas, spreadsheets and databases export it
+_NO_GROUP = (*_NO_LABEL, "NA", "None", "null", "unknown")
 
 
 def read_list(path: Path, named: Mapping[str, str] | None = None) -> Collection:
@@ -29,21 +33,33 @@ def read_list(path: Path, named: Mapping[str, str] | None = None) -> Collection:
         chosen = choose_columns(header, cells, named)
     except ValueError as error:
         raise ValueError(f"{path} {error}") from None
-    used = {purpose: header[chosen[purpose]] for purpose in PURPOSES if purpose in chosen}
-    unused = [name for column, name in enumerate(header) if name and column not in chosen.values()]
-    purposes = ", ".join(f"{name!r} as the {purpose}" for purpose, name in used.items())
+    used = {purpose: [header[column] for column in columns] for purpose, columns in chosen.items() if columns}
+    unused = [name for column, name in enumerate(header) if name and not any(column in own for own in chosen.values())]
+    purposes = ", ".join(f"{' and '.join(map(repr, names))} as the {purpose}" for purpose, names in used.items())
     remark(f"{path}: used {purposes}" + (f"; did not use {', '.join(map(repr, unused))}" if unused else ""))
 
-    files, labels, given, groups = (cells[chosen[p]] if p in chosen else [""] * len(lines) for p in PURPOSES)
+    files, labels, given = (cells[chosen[p][0]] if chosen[p] else [""] * len(lines) for p in ("path", "label", "split"))
+    splits = splits_in(used.get("split", [""])[0], given)
+    groups = _groups([cells[column] for column in chosen["group"]] or [[""] * len(lines)])
     items = [
-        Item(file.replace("\\", "/").removeprefix("./"), label or None, split, group or None)
-        for file, label, split, group in zip(
-            files, labels, splits_in(used.get("split", ""), given), groups, strict=True
-        )
+        Item(file.replace("\\", "/").removeprefix("./"), None if label in _NO_LABEL else label, split, group)
+        for file, label, split, group in zip(files, labels, splits, groups, strict=True)
     ]
     items = _located(path, items)
     _check_rows(path, lines, items, given)
     return replace(collect(path.parent, items, "list"), columns={"used": used, "unused": unused})
+
+
+def _groups(columns: list[list[str]]) -> list[str | None]:
+    """Rows that any of the columns links, as a patient's or a lesion's do, are one group."""
+    names = [[None if cell in _NO_GROUP else cell for cell in cells] for cells in columns]
+    if len(names) == 1:
+        return names[0]
+    numbers, first = joined(*([name and name_key(name) for name in own] for own in names)), dict[int, str]()
+    return [
+        first.setdefault(number, " ".join(name or "-" for name in row)) if any(row) else None
+        for number, *row in zip(numbers, *names, strict=True)
+    ]
 
 
 def _check_rows(path: Path, lines: list[int], items: list[Item], given_splits: list[str]) -> None:

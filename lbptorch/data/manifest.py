@@ -46,7 +46,7 @@ def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
 
 def _completed(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["version"] == 1:
-        manifest |= {"reading": to_settings(Reading(depth=None)), "resizing": []}
+        manifest |= {"reading": to_settings(Reading(depth=None)), "resizing": [], "opening": {}}
     if not manifest["complete"]:
         manifest |= {"classes": [], "failures": [], "shards": []}
     descriptor = from_settings(manifest["descriptor"])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from numbers import Integral
+from statistics import median
 from typing import Any, Literal
 
 import torch
@@ -28,6 +29,8 @@ from lbptorch.nn.value_ranges import (
 
 Bands = Literal["all"] | Sequence[int] | None
 
+_ENOUGH_TO_TELL, _ENOUGH_FOR_CONTRAST = 3, 15  # images
+_LEAST_CONTRAST = 1 / 16
 _HOW_TO_SAY = "give the values of black and white with --value-range or value_range="
 
 
@@ -46,6 +49,8 @@ class Reading(Configured):
     >>> Reading(value_range=(0, 4095))(torch.tensor([[[0, 2048, 4095]]], dtype=torch.uint16)).flatten().tolist()
     [0, 128, 255]
     """
+
+    least_share = 1 / 16  # of a guessed range, that an image must reach
 
     def __init__(
         self,
@@ -79,15 +84,23 @@ class Reading(Configured):
         return self.but(**kept)
 
     def among(self, images: Iterable[Tensor]) -> "Reading":
-        """For images that come together. If some fill 16 bits, the darker ones are taken to have as many."""
-        guess = guess_range(self, images) if self.can_guess and self.value_range is None else self
-        return guess if guess.value_range in (SIXTEEN_BITS, SIGNED) else self
+        """For images that come together, and so say more about their depth than each does alone."""
+        if not self.can_guess:
+            return self
+        usual, contrasts = _surveyed(images)
+        if self.value_range is None:
+            return self.but(value_range=usual, guessed=True) if usual in (SIXTEEN_BITS, SIGNED) else self
+        if usual is None or usual[1] >= self.value_range[1] or len(contrasts) < _ENOUGH_TO_TELL:
+            return self
+        wary = self.but()
+        wary.least_share = 1 / 4  # all of them are that dark, as they would be with two bits fewer
+        return wary
 
     def point_out_guess(self) -> None:
-        if self.guessed and self.value_range is not None and self.value_range != SIXTEEN_BITS:
+        if self.guessed and self.value_range is not None and (self.value_range, self.depth) != (SIXTEEN_BITS, 8):
             low, high = self.value_range
             remark(
-                f"values are taken to run from {low:g} to {high:g}, as the files suggest; a value range overrides it"
+                f"as the files suggest, values are taken to run from {low:g} to {high:g}, and {self.depth} bits are kept"
             )
 
     def forward(self, image: Tensor, is_stretched: bool = False) -> Tensor:
@@ -143,6 +156,9 @@ class Reading(Configured):
 
     def _range_of(self, image: Tensor) -> Range:
         least, peak = extremes(image)
+        usual = usual_range(least, peak, image.dtype)
+        if usual == SHARES and self.value_range is not None and self.value_range[1] >= 255 and image.frac().any():
+            return SHARES  # floats, where the range was meant for integers
         if self.value_range is not None and not self.guessed:
             low, high = self.value_range
             if peak > high and is_widened(image, peak):
@@ -152,13 +168,11 @@ class Reading(Configured):
             return self.value_range
         if is_widened(image, peak):
             return SIXTEEN_BITS
-        usual = usual_range(least, peak, image.dtype)
         if self.value_range is not None:
             low, high = self.value_range
-            uses_it = peak - low > (high - low) / 16 or least == peak
-            if usual == SHARES and high > 255:  # a float file among integer ones
-                return SHARES
-            if uses_it and holds(self.value_range, least, peak, image.dtype):
+            uses_it = peak - low > (high - low) * self.least_share or least == peak
+            is_white_too_soon = usual is not None and usual[1] < high and 0 <= usual[1] - peak < usual[1] / 255
+            if uses_it and not is_white_too_soon and holds(self.value_range, least, peak, image.dtype):
                 return self.value_range
             suspicion = f"which does not suit the range of {low:g} to {high:g} that the other images have"
         elif usual is not None and usual in (SHARES, SIXTEEN_BITS, SIGNED):
@@ -174,18 +188,30 @@ class Reading(Configured):
 
 
 def guess_range(reading: Reading, images: Iterable[Tensor]) -> Reading:
-    """With the range that these images suggest, such as 0 to 4095 for a 12-bit camera that writes 16-bit files."""
-    least, peak, usual = math.inf, -math.inf, None
+    """With the range that these images suggest, such as 0 to 4095 for a 12-bit camera that writes 16-bit files.
+
+    Images that use only a sliver of it, as thermal ones do, would be flat in 8 bits, and so keep 16.
+    """
+    usual, contrasts = _surveyed(images)
+    if usual is None:
+        return reading.but(value_range=None, guessed=False)
+    depth = 16 if usual[1] != 255 and median(contrasts) < _LEAST_CONTRAST * (usual[1] - usual[0]) else reading.depth
+    return reading.but(value_range=None if usual == SHARES else usual, guessed=usual != SHARES, depth=depth)
+
+
+def _surveyed(images: Iterable[Tensor]) -> tuple[Range | None, list[float]]:
+    """The usual range that holds all those whose depth is in doubt, and how far the values of each are apart."""
+    least, peak, usual, contrasts = math.inf, -math.inf, None, []
     for image in images:
         with suppress(ValueError):  # NaN, for which the image itself will be refused
             low, high = extremes(image)
             if not is_widened(image, high):
                 least, peak = min(least, low), max(peak, high)
                 usual = usual_range(least, peak, image.dtype)
-        if usual in (SIXTEEN_BITS, SIGNED):
+                contrasts.append(high - low)
+        if usual in (SIXTEEN_BITS, SIGNED) and len(contrasts) >= _ENOUGH_FOR_CONTRAST:
             break
-    is_needed = usual not in (None, SHARES)
-    return reading.but(value_range=usual if is_needed else None, guessed=is_needed)
+    return usual, contrasts
 
 
 def checked_bands(bands: Any) -> Bands:

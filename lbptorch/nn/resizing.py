@@ -19,6 +19,8 @@ def steps_of(transform: Any) -> list[Step]:
         return []
     if isinstance(transform, Iterable) or (is_stock and name == "Compose"):
         return [step for part in getattr(transform, "transforms", transform) for step in steps_of(part)]
+    if is_stock and name == "StandardTransform":  # with which torchvision's datasets pair it with that of the label
+        return steps_of(transform.transform)
     if is_stock and name == "Resize":
         mode = getattr(transform.interpolation, "value", transform.interpolation)
         return [[name, _listed(transform.size), mode, transform.max_size, transform.antialias]]
@@ -28,6 +30,16 @@ def steps_of(transform: Any) -> list[Step]:
     if is_stock and is_scaled and transform.dtype == torch.float32:
         return [["ToFloat"]]
     return [[_FOREIGN, name]]
+
+
+def steps_in(dataset: Any) -> list[Step]:
+    """Of a Dataset or a loader, and of those that it wraps or joins."""
+    parts = getattr(dataset, "datasets", [dataset.dataset] if hasattr(dataset, "dataset") else [])
+    first, *others = [steps_in(part) for part in parts] if isinstance(parts, Sequence) and parts else [[]]
+    if any(other != first for other in others):
+        return [[_FOREIGN, "different transforms"]]
+    own = getattr(dataset, "transform", None)
+    return first + steps_of(getattr(dataset, "transforms", None) if own is None else own)
 
 
 def check_repeatable(steps: Sequence[Step]) -> None:

@@ -18,8 +18,10 @@ _OVERSHOOT = 0.1  # of floats that were resampled or calibrated
 
 def usual_range(least: float, peak: float, dtype: torch.dtype) -> Range | None:
     """The narrowest of the ranges that images come in which holds these values."""
-    whites = [1] * dtype.is_floating_point + [255, 1023, 4095, 16383, 32767 if dtype == torch.int16 else 65535]
+    whites = 255, 1023, 4095, 16383, 32767 if dtype == torch.int16 else 65535
     ranges = [(0, white) for white in whites] + [SIGNED] * (dtype == torch.int16 and peak - least > 2**14)
+    if dtype.is_floating_point and peak < 16:  # too dark for levels, so these are shares or a quantity of their own
+        ranges = [SHARES]
     return next((one for one in ranges if holds(one, least, peak, dtype)), None)
 
 

@@ -13,7 +13,8 @@ from lbptorch.functional.batching import Images
 from lbptorch.nn.base import evaluating
 from lbptorch.nn.descriptor import Descriptor
 from lbptorch.nn.reading import Reading
-from lbptorch.nn.resizing import steps_of
+from lbptorch.nn.recipe import default_features, is_default
+from lbptorch.nn.resizing import steps_in, steps_of
 from lbptorch.nn.storage import from_settings, to_settings
 from lbptorch.tasks import checkpoints
 from lbptorch.tasks.distributed import Deal, gather_in_order
@@ -37,7 +38,7 @@ class Task(LightningModule):
 
     @property
     def preparer(self) -> Any:
-        """The module that keeps the ``reading`` and the ``resizing`` of the images."""
+        """The module that keeps the ``features``, and the ``reading`` and ``resizing`` of the images."""
         return self
 
     def reading_for(self, asked: Reading) -> Reading:
@@ -82,10 +83,8 @@ class Task(LightningModule):
     def on_train_epoch_start(self) -> None:
         self.classes, self._fingerprint = self._given_classes or self.classes, self._given_fingerprint
         self._deal, self._collected = Deal(self.trainer, self.trainer.train_dataloader), []
-        self.preparer.reading = getattr(_dataset(self.trainer.train_dataloader), "reading", self.preparer.reading)
         if self._follows_data:
-            self.preparer.reading.point_out_guess()
-        self._follows_data = False
+            self._follow(getattr(_dataset(self.trainer.train_dataloader), "reading", self.preparer.reading))
         self._note_transforms(self.trainer.train_dataloader)
 
     def on_validation_start(self) -> None:
@@ -149,10 +148,18 @@ class Task(LightningModule):
         arguments |= {"weights_only": True} | kwargs
         return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)
 
+    def _follow(self, reading: Reading) -> None:
+        self.preparer.reading, self._follows_data = reading, False
+        reading.point_out_guess()
+        if self.closed_form and reading.has_other_bands and is_default(self.preparer.features):
+            self.preparer.features = default_features(reading).to(self.device)
+
     def _note_transforms(self, loader: Any) -> None:
         """A saved model must do to an image what is done to the test images."""
-        own = getattr(_dataset(loader), "transform", None)
-        self.preparer.resizing = tuple(steps_of(getattr(self.trainer.datamodule, "test_transforms", own)))  # type: ignore[attr-defined]
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        self.preparer.resizing = tuple(
+            steps_of(data.test_transforms) if hasattr(data, "test_transforms") else steps_in(loader)
+        )
 
     def _log_scores(self, stage: str) -> None:
         # The metric has already combined the processes, so averaging them again changes nothing.

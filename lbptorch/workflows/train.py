@@ -176,8 +176,8 @@ def _usable_rows(found: Collection, test_fraction: float | None, folds: int | No
     labelled = found.subset(rows).without_empty_classes()
     if len(labelled.classes) < 2:
         raise ValueError(
-            f"training needs at least two classes, and {found.root} has {len(labelled.classes)}: put each class in a "
-            "folder of its own, list them in a CSV file with a column 'label', or name the layout"
+            f"training needs at least two classes, and {found.root} has {len(labelled.classes)}: give the folder "
+            "that holds a folder for each class, list them in a CSV file with a column 'label', or name the layout"
         )
     _ = labelled.labels
     if folds is None and found.given_split is not None:

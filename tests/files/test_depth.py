@@ -111,6 +111,41 @@ def test_tensors_and_lightning_read_as_files_do(pictures, tmp_path):
         assert model.reading.value_range == (0, 4095)
 
 
+def test_thermal_images_keep_their_contrast(pictures, tmp_path):
+    root = saved(tmp_path, pictures, lambda pixels: pixels.astype(np.uint16) + 29001)
+    assert torch.equal(lbp.open_dataset(root)[0][0], lbp.read_image(root / "1/0.tif"))
+
+
+def test_two_bits_fewer_are_noticed(pictures, tmp_path):
+    deep, less = (
+        saved(tmp_path / n, pictures, (FORMS | NEED_A_RANGE)[n]) for n in ("16 bits, with finer noise", "14 bits")
+    )
+    model = lbp.train(deep, lbp.ImageClassifier(FEATURES)).model
+    assert all("does not suit" in error.cause for error in lbp.predict_files(model, less))
+    saved(
+        deep,
+        {"2/bright": np.maximum(pictures["2/0"], np.eye(64, dtype=np.uint8)[..., None] * 255)},
+        NEED_A_RANGE["14 bits"],
+    )
+    with pytest.raises(ValueError, match=r"bright\.tif: .* does not suit"):
+        lbp.train(deep, lbp.ImageClassifier(FEATURES))
+
+
+def test_a_range_for_integers_leaves_shares_alone(pictures, tmp_path):
+    root = saved(tmp_path, pictures, NEED_A_RANGE["12 bits"])
+    model = lbp.train(root, lbp.ImageClassifier(FEATURES), value_range=(0, 4095)).model
+    image = torch.from_numpy(pictures["2/0"]).permute(2, 0, 1)
+    assert torch.equal(model(image / 255), model(image))
+
+
+def test_lightnings_default_takes_any_bands(pictures, tmp_path):
+    data = lbp.FolderDataModule(saved(tmp_path / "photos", pictures, lambda x: np.dstack([x, x])), bands="all")
+    trainer = Trainer(accelerator="cpu", logger=False, default_root_dir=tmp_path, enable_progress_bar=False)
+    trainer.fit(lbp.Classifier(), data)
+    loaded = lbp.Classifier.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+    torch.testing.assert_close(loaded.model.state_dict(), lbp.train(data.root, bands="all").model.state_dict())
+
+
 def test_sixteen_bits_can_be_kept(pictures, tmp_path):
     plain, deep = (saved(tmp_path / name, pictures, FORMS[name]) for name in ("8 bits", "16 bits, with finer noise"))
     assert torch.equal(lbp.open_dataset(deep, depth=16)[0][0], lbp.read_image(deep / "1/0.tif"))

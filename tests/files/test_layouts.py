@@ -212,6 +212,10 @@ def test_folders_without_labels_beside_a_split(tmp_path):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
+        (["a/train/1.png", "a/rest/1.png", "b/train/1.png", "b/rest/1.png"], "'a/rest' is in neither"),
+        (["a/1.png", "b/1.png", "test/a/1.png"], "no folder beside it"),
+        (["data/a/1.png", "test/a/1.png"], "no folder beside it"),
+        ([f"{part}/{rest}/1.png" for part in "xy" for rest in ("train/good", "test/good", "test/bad")], "top folders"),
         (["a/train/1.png", "a/test/1.png", "b/1.png"], "'b' is in neither"),
         (["train/a/1.png", "test/a/1.png", "train_masks/a/1.png"], "'train_masks' beside it"),
         (
@@ -255,12 +259,19 @@ def test_letters_and_versions_stay_apart(tmp_path):
         "class id,filepaths,labels,data set,Patient ID\n0,a.png,oak,train,1\n1,b c.png,élm,test,2",
         ",image_name,target,class_name,partition,lesion_id\n0,a,0,oak,TRAIN,1\n1,b c,1,élm,Testing,2",
         "id,path,label,target,is_test,subset,group\n1,a.png,oak,x,False,north,1\n2,b c.png,élm,x,True,south,2",
+        "img,classname,is_training_img,subject\na.png,oak,1,1\nb c.png,élm,0,2",
+        "isic_id,dx,Usage,patient_id\na,oak,trainval,1\nb c,élm,PublicTest,2",
         "Images\nimage,label,usage,group\na.png,oak,Training,1\nb c.png,élm,test,2",
     ],
 )
 def test_the_headers_of_public_lists(tmp_path, text):
     rows = [item[:4] for item in listed(touch(tmp_path, ["a.png", "b c.png"]), text).items]
     assert rows == [("a.png", "oak", "train", "1"), ("b c.png", "élm", "test", "2")]
+
+
+def test_every_group_column_links_rows(tmp_path):
+    text = "path,patient_id,lesion_id\na,1,x\nb,1,y\nc,NA,y\nd,NA,z\ne,,z\nf,NA,\ng,NA,"
+    assert listed(tmp_path, text).groups.tolist() == [0, 0, 0, 1, 1, 2, 3]
 
 
 def test_columns_can_be_named_and_are_reported(tmp_path, caplog):

@@ -70,6 +70,16 @@ def test_a_rerun_does_only_what_has_changed(photos, tmp_path):
     assert lbp.extract(photos.rename(tmp_path / "moved"), store, FEATURES).computed == 0
 
 
+def test_a_rerun_keeps_the_exclusions_and_columns(photos, tmp_path):
+    (listed := tmp_path / "list.csv").write_text(
+        "\n".join(["path,tree", *(f"{path},1" for path in photos.glob("*/*"))])
+    )
+    lbp.extract(listed, store := tmp_path / "store", FEATURES, exclude="brick", columns={"group": "tree"})
+    assert lbp.extract(listed, store, FEATURES)[:2] == (18, 0)
+    assert lbp.FeatureStore(store).collection.groups.tolist() == [0] * 18
+    assert lbp.extract(listed, store, FEATURES, exclude=[])[:2] == (27, 9)
+
+
 def test_a_damaged_shard_is_named_and_mended(photos, tmp_path):
     lbp.extract(photos, store := tmp_path / "store", FEATURES)
     next(store.glob("shard-*")).write_bytes(b"oops")

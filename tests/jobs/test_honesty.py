@@ -9,6 +9,8 @@ import torch
 from lightning import Trainer
 from samples import random_images, write_image
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
+from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import lbptorch as lbp
@@ -169,6 +171,15 @@ def test_a_model_from_lightning_gives_what_was_tested(textures, tmp_path, steps)
     torch.testing.assert_close(model([image for image, _ in found]), tested)
     chances = [one.probability for one in lbp.predict_files(model, textures)]
     assert chances == pytest.approx(tested.softmax(1).amax(1).tolist(), abs=1e-4)
+
+
+def test_transforms_are_found_in_wrapped_datasets(textures, tmp_path):
+    folder = ImageFolder(textures, v2.Compose([v2.PILToTensor(), v2.Resize(20)]))
+    dataset = ConcatDataset([Subset(folder, range(9)), Subset(folder, range(9, 27))])
+    trainer(tmp_path).fit(task := lbp.Classifier(FEATURES, lbp.KNN()), DataLoader(dataset, 9))
+    assert torch.equal(task.model.prepared(lbp.read_image(textures / "brick/0.png")), dataset[0][0])
+    lbp.extract(dataset, tmp_path / "store", FEATURES)
+    assert lbp.search_store(tmp_path / "store", textures / "brick/3.png", 1).popitem()[1] == [("3", "0", 0)]
 
 
 def test_a_model_that_cannot_repeat_its_transforms_is_not_saved(textures, tmp_path):
