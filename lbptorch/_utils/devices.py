@@ -28,7 +28,7 @@ def warn_of_fallback(instead: str, cause: BaseException) -> None:
 
 def chosen_device(device: Device) -> torch.device:
     """By default, the current CUDA device if torch can use it. The result has its number, which threads need."""
-    named = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    named = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
     if named.type == "cuda":
         if (named.index or 0) >= torch.cuda.device_count():
             raise ValueError(f"there is no device {named}: torch finds {torch.cuda.device_count()} CUDA devices")
@@ -71,8 +71,11 @@ def device_of(module: nn.Module) -> torch.device:
 
 def placed(module: Module, device: torch.device) -> Module:
     """The module if it is on ``device``, or else a copy there, so that its owner finds it where it was."""
-    is_there = all(tensor.device == device for tensor in chain(module.parameters(), module.buffers()))
-    return module if is_there else copy.deepcopy(module).to(device)
+    if all(tensor.device == device for tensor in chain(module.parameters(), module.buffers())):
+        return module
+    # deepcopy refuses what a forward pass has left behind, such as a normalised weight.
+    kept = (value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor))
+    return copy.deepcopy(module, {id(tensor): tensor.detach() for tensor in kept if not tensor.is_leaf}).to(device)
 
 
 @once

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
 from functools import cache, wraps
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,3 +27,20 @@ def once(function: Callable[..., T]) -> Callable[..., T]:
             return remembered(*arguments)
 
     return cache(in_turn)
+
+
+def in_new_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Free of the caller's autocast, inference mode, default device and tracing.
+
+    A pool would refuse the work once the main thread has ended.
+    """
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run).start()
+    return outcome.result()

@@ -35,4 +35,6 @@ def launch_processes(device: str | None, devices: int | None) -> tuple[Any, torc
         chosen_device(named)  # refuses it before there are other processes
     fabric.launch()
     atexit.register(torch.distributed.destroy_process_group)  # or Gloo's threads may abort the process as it ends
-    return fabric, torch.device("cuda", fabric.local_rank % cards) if cards else named
+    if cards:
+        torch.cuda.set_device(fabric.local_rank % cards)
+    return fabric, chosen_device(device)

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from lbptorch._utils.devices import Device, chosen_device, placed
+from lbptorch._utils.devices import CPU, Device, chosen_device, placed
 from lbptorch._utils.files import digest
 from lbptorch.data.collection import Collection, Item
 from lbptorch.data.images import ImageError, Pending, joined_errors
 from lbptorch.data.memory import Budget, is_out_of_memory
 from lbptorch.nn.base import evaluating
+from lbptorch.nn.descriptor import Descriptor
 
 T = TypeVar("T")
 
@@ -92,7 +93,9 @@ def describe_each(
 ) -> Iterator[Outcome]:
     """The outcome of each item, in order. ``load`` begins it, with an image unless that is to be passed over."""
     target, budget = chosen_device(device), Budget()
-    features = placed(features, target)
+    if target.type != "cuda" and isinstance(features, Descriptor):
+        target = CPU  # which has the kernels
+    features, allows_threads = placed(features, target), target.type in ("cpu", "cuda")  # threads can crash MPS
     kind, threads = "cuda" if target.type == "cuda" else "cpu", torch.get_num_threads()
 
     def work(task: Sequence[Item]) -> list[Outcome]:
@@ -121,7 +124,7 @@ def describe_each(
     tasks = [items[start : start + size] for start in range(0, len(items), size)]
     bar = tqdm(total=len(items), unit="image", disable=None if progress else True, leave=False)  # None: on terminals
     with evaluating(features), bar:
-        for outcomes in _in_order(work, tasks, threads) if len(tasks) > 1 else map(work, tasks):
+        for outcomes in _in_order(work, tasks, threads) if len(tasks) > 1 and allows_threads else map(work, tasks):
             bar.update(len(outcomes))
             yield from outcomes
 

@@ -13,7 +13,7 @@ from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.functional.batching import Images, map_to_maps, map_to_rows
 from lbptorch.functional.color import CHANNELS_LAST_HINT, soft_planes
 from lbptorch.kernels import ops, soft_ops
-from lbptorch.kernels.dispatch import is_unobserved
+from lbptorch.kernels.dispatch import choose_backend, is_unobserved
 from lbptorch.kernels.ops import StripLayout
 from lbptorch.patterns.options import check_positive
 from lbptorch.patterns.pairs import Pairs
@@ -132,7 +132,7 @@ def check_softness(temperature: float | Tensor | None, straight_through: bool) -
 def batch_codes(planes: Tensor, pattern: Pattern, backend: str) -> Tensor:
     check_planes(planes, pattern)
     if _lacks_float64(planes, pattern):
-        return batch_codes(planes.cpu(), pattern, "auto").to(planes.device)
+        return batch_codes(planes.cpu(), pattern, _for_the_cpu(backend, planes)).to(planes.device)
     return ops.codes(comparable(planes), backend, pattern)
 
 
@@ -147,7 +147,7 @@ def hard_histograms(
     pattern.check_countable()
     if _lacks_float64(planes, pattern):
         on_cpu = planes.cpu(), None if mask is None else mask.cpu()
-        return hard_histograms(*on_cpu, layout, pattern, "auto", normalize).to(planes.device)
+        return hard_histograms(*on_cpu, layout, pattern, _for_the_cpu(backend, planes), normalize).to(planes.device)
     if layout is None:
         check_planes(planes, pattern)
         return ops.histograms(comparable(planes), mask, normalize, backend, pattern)
@@ -205,6 +205,11 @@ def _lacks_float64(planes: Tensor, pattern: Pattern) -> bool:
     is_wide_integer = planes.itemsize > 2 and not planes.is_floating_point()
     needs_it = is_wide_integer or (pattern.interpolates and planes.dtype not in (torch.uint8, torch.uint16))
     return needs_it and with_float64(planes.device) != planes.device
+
+
+def _for_the_cpu(backend: str, planes: Tensor) -> str:
+    choose_backend(backend, planes.device)
+    return "reference" if backend == "reference" else "auto"
 
 
 def _widened(planes: Tensor) -> Tensor:

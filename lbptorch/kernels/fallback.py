@@ -1,7 +1,6 @@
 """What ``backend="auto"`` means off the CPU: Triton while it earns trust, and otherwise the CPU kernels."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from inspect import signature
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lbptorch._utils.devices import CPU, warn_of_fallback
-from lbptorch._utils.once import once
+from lbptorch._utils.once import in_new_thread, once
 from lbptorch.kernels.dispatch import TritonFailure
 from lbptorch.kernels.self_check import check_triton
 
@@ -45,12 +44,12 @@ def on_any_device(check: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
 
 @once
 def _passes(check: str, device: torch.device) -> bool:
-    # A new thread is free of the caller's autocast, inference mode, default device and tracing.
-    with ThreadPoolExecutor(1) as thread:
-        error = thread.submit(check_triton, check, device).exception()
-    if isinstance(error, Exception):
+    try:
+        in_new_thread(check_triton, check, device)
+    except Exception as error:  # even importing Triton can fail in any way
         _distrust(device, error)
-    return error is None
+        return False
+    return True
 
 
 def _distrust(device: torch.device, error: Exception) -> None:

@@ -91,6 +91,10 @@ class Fitted(Configured):
                 f"the features have the wrong width: {type(self).__name__} was fitted on the shape "
                 f"{tuple(shape)} per row, got {tuple(x.shape[1:])}"
             )
+        if x.device != self.template.device:
+            raise ValueError(
+                f"the features are on {x.device}, and this {type(self).__name__} is on {self.template.device}"
+            )
         if not torch.compiler.is_compiling():
             check_finite(x, "a feature")
         return x.reshape(x.shape[0], *shape).to(self.template.dtype)
@@ -102,7 +106,9 @@ class Fitted(Configured):
             changed = fn(tensor)
             return tensor.to(changed.device) if changed.dtype in (torch.float16, torch.bfloat16) else changed
 
-        return super()._apply(sparing_float64(keeping_precision), recurse)
+        # A module that takes float64 features is of no use where there are none, and torch says so.
+        takes_float64 = self.template.dtype == torch.float64
+        return super()._apply(keeping_precision if takes_float64 else sparing_float64(keeping_precision), recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):

@@ -90,7 +90,10 @@ class ImageClassifier(Configured):
     def scores(self, prepared: Images) -> Tensor:
         if isinstance(prepared, Tensor) and prepared.ndim == 3:
             return self.scores(prepared[None])[0]
-        rows = self.kept_features()(prepared)
+        return self.head_scores(self.kept_features()(prepared))
+
+    def head_scores(self, rows: Tensor) -> Tensor:
+        """Of what :meth:`kept_features` gave."""
         if isinstance(self.head, Fitted):  # descriptors run wherever the images are, and the scores go there too
             return self.head(rows.to(self.head.template.device)).to(rows.device)
         return self.head(rows if hasattr(self.head, "fit") else rows.flatten(1))

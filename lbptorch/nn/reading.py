@@ -99,9 +99,7 @@ class Reading(Configured):
     def point_out_guess(self) -> None:
         if self.guessed and self.value_range is not None and (self.value_range, self.depth) != (SIXTEEN_BITS, 8):
             low, high = self.value_range
-            remark(
-                f"as the files suggest, values are taken to run from {low:g} to {high:g}, and {self.depth} bits are kept"
-            )
+            remark(f"as the files suggest, values are read from {low:g} to {high:g}, and {self.depth} bits are kept")
 
     def forward(self, image: Tensor, is_stretched: bool = False) -> Tensor:
         """One (C, H, W) image as uint8 or uint16. It ``is_stretched`` if its file declared a depth."""

@@ -55,6 +55,7 @@ def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
     """Transforms that are not known are left to the caller."""
     from torchvision.transforms.v2 import functional as F
 
+    device, images = images.device, images.cpu()  # where a DataLoader does it; a GPU rounds differently
     for name, *arguments in steps:
         if name == "Resize":
             size, mode, max_size, antialias = arguments
@@ -63,7 +64,7 @@ def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
             images = F.center_crop(images, *arguments)
         elif name == "ToFloat":
             images = F.to_dtype(images, torch.float32, scale=True)
-    return images
+    return images.to(device)
 
 
 def _listed(size: int | Sequence[int] | None) -> list[int] | None:

@@ -53,7 +53,7 @@ def predict_files(
 
 def likeliest(model: ImageClassifier, rows: Tensor) -> list[tuple[int, float | None]]:
     """The class of each row of the kept features, and its probability if the head is calibrated."""
-    scores = model.head(rows)
+    scores = model.head_scores(rows)
     if model.classes and scores.shape[1] > len(model.classes):
         raise ValueError(f"the model scores {scores.shape[1]} classes, and has names for {len(model.classes)}")
     chances = scores.softmax(1).amax(1).tolist() if model.is_calibrated else [None] * len(scores)

@@ -33,9 +33,20 @@ def test_a_trained_model_takes_images_from_any_device(crops):
             torch.testing.assert_close(scores.cpu(), expected, atol=1e-3, rtol=1e-3)
 
 
+def test_resizing_is_the_same_for_images_on_a_card(photo):
+    model = lbp.ImageClassifier(resizing=[["Resize", [24, 28], "bilinear", None, True]])
+    assert torch.equal(model.prepared(photo.cuda()), model.prepared(photo).cuda())
+
+
+def test_features_on_another_device_than_their_head_are_named():
+    with pytest.raises(ValueError, match="on cpu, and this CompactIndex is on cuda"):
+        lbp.CompactIndex().fit(torch.rand(9, 4).cuda()).search(torch.rand(1, 4), 1)
+
+
 @pytest.mark.parametrize(("home", "work"), [("cpu", "cuda"), ("cuda", "cpu")])
 def test_workflows_leave_modules_where_they_were(crops, home, work):
     features = nn.Sequential(lbp.LBPHistogram(), nn.LayerNorm(256))
+    features.last_activation = features[1].weight * 2
     model = lbp.ImageClassifier(features, lbp.KernelRidge()).to(home)
     lbp.describe_collection(lbp.open_dataset(crops), features, work)
     assert lbp.train(crops, model, device=work).model is model

@@ -40,6 +40,16 @@ def test_several_threads_share_a_cold_start_and_fill_one_colour_table():
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"1", b"1", b"True"]
 
 
+def test_a_cold_start_in_a_thread_that_outlives_the_main_one():
+    code = """if True:
+        import kornia, threading, torch, lbptorch.kernels.cpu.pixelwise
+        def late():
+            threading.main_thread().join()
+            print(lbptorch.convert_color(torch.zeros(3, 1, 1).byte(), "yuv").flatten().tolist())
+        threading.Thread(target=late).start()"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0, 128, 128]\n"
+
+
 def test_without_any_writable_cache_folder(tmp_path):
     """Files stand where the folders would go, which stops root too."""
     package = shutil.copytree(

@@ -1,7 +1,6 @@
 """The machine code of a traced function, as a loop that kernels can call."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from torch import Tensor
 
+from lbptorch._utils.once import in_new_thread
 from lbptorch.kernels.cpu.fusion.trace import LANES, trace, vector_type
 
 RUN = 1024  # the most pixels in a call; the loop finds its planes this far apart
@@ -27,9 +27,7 @@ class Loop:
     """
 
     def __init__(self, function: Callable[[Tensor], Tensor], channels: int, dtype: torch.dtype) -> None:
-        # A new thread is free of the caller's autocast, inference mode and default device.
-        with ThreadPoolExecutor(1) as thread:
-            module = thread.submit(self._write, function, channels, dtype).result()
+        module = in_new_thread(self._write, function, channels, dtype)
         with global_compiler_lock:
             self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), _this_machine())
             self.address = self._engine.get_function_address("loop")
