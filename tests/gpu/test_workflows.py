@@ -66,7 +66,9 @@ def test_extract_and_search(on_both, crops, tmp_path):
         assert found == expected
         assert found[0] == "cat/1.png"
     for ranking in ("compact", "chi2"):
-        assert_close(*on_both("search", "store", "--evaluate", "-k", 3, "--ranking", ranking))
+        results = on_both("search", "store", "--evaluate", "-k", 3, "--ranking", ranking)
+        assert [one.pop("ranking") for one in results] == [ranking] * 2
+        assert_close(*results)
 
 
 @pytest.mark.parametrize("name", HEADS)

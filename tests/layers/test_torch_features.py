@@ -3,7 +3,6 @@
 import copy
 import pickle
 
-import onnxruntime
 import pytest
 import torch
 from samples import random_images
@@ -82,6 +81,7 @@ def test_export(name, tmp_path):
 @every_layer
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8], ids=str)
 def test_onnx(name, dtype, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")  # which lags behind new Pythons
     layer, (first, second) = (
         LAYERS[name]().eval(),
         [(x * 255).round().byte() if dtype == torch.uint8 else x for x in batches()],
@@ -125,7 +125,8 @@ def test_a_cast_network_runs_in_its_dtype(dtype, temperature):
 
 def test_tracers_transforms_and_the_profiler_see_the_ops():
     layer, images = LBPHistogram("yuv"), batches()[0]
-    for traced in (make_fx(lambda x: layer(x))(images), torch.jit.trace(lambda x: layer(x), images)):
+    scripted = [torch.jit.trace(lambda x: layer(x), images)] if hasattr(torch.jit, "trace") else []  # not in torch 2.16
+    for traced in (make_fx(lambda x: layer(x))(images), *scripted):
         assert torch.equal(traced(images.flip(3)), layer(images.flip(3)))
     assert torch.equal(torch.vmap(layer)(images), layer(images))
     assert torch.equal(layer(Image(images)), layer(images))
