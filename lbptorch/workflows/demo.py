@@ -1,24 +1,21 @@
 """A small classification of real photographs that needs no download."""
 
-from pathlib import Path
-
 import skimage.data
 import torch
 from torch import Tensor
 
-from lbptorch.data.images import read_image
 from lbptorch.patterns.options import check_choice
 from lbptorch.workflows.methods import method_named
 
 _PHOTOS = {
-    "brick": "brick.png",
-    "cat": "chelsea.png",
-    "coffee": "coffee.png",
-    "grass": "grass.png",
-    "gravel": "gravel.png",
-    "space": "hubble_deep_field.jpg",
-    "tissue": "ihc.png",
-    "motorcycle": "motorcycle_left.png",
+    "brick": skimage.data.brick,
+    "cat": skimage.data.chelsea,
+    "coffee": skimage.data.coffee,
+    "grass": skimage.data.grass,
+    "gravel": skimage.data.gravel,
+    "space": skimage.data.hubble_deep_field,
+    "tissue": skimage.data.immunohistochemistry,
+    "motorcycle": lambda: skimage.data.stereo_motorcycle()[0],
 }
 _SIDE, _MOST_CROPS = 64, 24
 
@@ -27,12 +24,13 @@ def photo_crops(side: str) -> tuple[Tensor, Tensor, list[str]]:
     """64 × 64 crops from the ``"left"`` or ``"right"`` half of eight of scikit-image's photos, with their classes."""
     check_choice("side", side, ("left", "right"))
     crops, labels = [], []
-    for label, file in enumerate(_PHOTOS.values()):
-        half = read_image(Path(skimage.data.__file__).with_name(file)).chunk(2, dim=2)[side == "right"]
+    for label, photo in enumerate(_PHOTOS.values()):
+        pixels = torch.atleast_3d(torch.from_numpy(photo())).permute(2, 0, 1)[:3].expand(3, -1, -1)
+        half = pixels.chunk(2, dim=2)[side == "right"]
         tiles = half.unfold(1, _SIDE, _SIDE).unfold(2, _SIDE, _SIDE).flatten(1, 2).transpose(0, 1)
         crops.append(tiles[:: -(-len(tiles) // _MOST_CROPS)])
         labels += [label] * len(crops[-1])
-    return torch.cat(crops), torch.tensor(labels), list(_PHOTOS)
+    return torch.cat(crops).contiguous(), torch.tensor(labels), list(_PHOTOS)
 
 
 def demo() -> dict[str, float]:

@@ -46,6 +46,12 @@ def test_random_settings(seed):
         assert torch.equal(codes.cpu().long(), oracle.codes(planes, pairs, **options))
 
 
+def test_more_bins_than_a_block_has_counters():
+    planes, mask, options = random_images(1, 1, 13, 17), torch.rand(1, 13, 17) < 0.6, {"shape": "circle", "points": 11}
+    counts = lbp.lbp_histogram(planes.cuda(), mask, normalize=False, backend="triton", **options)
+    assert torch.equal(counts.cpu(), oracle.counts(planes, [(0, 0)], 2048, mask, **options))
+
+
 def test_counts_of_values_under_a_mask():
     images, mask = random_images(2, 3, 67, 71), torch.rand(2, 67, 71) < 0.5
     found = lbp.ColorHistogram("rgb", 64, backend="triton")(images.cuda(), mask)

@@ -122,7 +122,7 @@ def _lbp(
             else:
                 for row in tl.static_range(ROWS):
                     if BINS:
-                        tl.atomic_add(out + histogram * BINS + bins[row], 1, mask=votes[row], sem="relaxed")
+                        tl.atomic_add(out + histogram * BINS + bins[row], votes[row].to(tl.int32), sem="relaxed")
                     else:  # a pixel that two strips hold gets the same code from both
                         top = out + (y * map_width + x) + histogram * map_height * map_width
                         tl.store(top + row * map_width.to(tl.int64), bins[row])
