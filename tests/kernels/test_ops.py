@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from packaging.version import Version
 from samples import random_images
 
 import lbptorch
@@ -49,13 +50,14 @@ def test_the_compiler_keeps_the_ops_out_of_cuda_graphs(name):
 
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_triton_kernels_compile_without_spills(capability):
-    pytest.importorskip("triton")
+    # Before 3.8, ptxas spills a few words to reach a round number of registers. Forbidding that takes 255 of them.
+    allowed = 24 if Version(pytest.importorskip("triton").__version__) < Version("3.8") else 0
     script = Path(__file__).with_name("compile_for_gpu.py")
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     output = subprocess.check_output([sys.executable, script, capability], env=environment, text=True)
     compiled = [json.loads(line) for line in output.splitlines()]
     kernels = {"_lbp", "_pad", "_count", "_look_up", "_forward", "_backward", "_pair_sums"}
     assert {one["kernel"] for one in compiled} == kernels
-    assert [one for one in compiled if one["spilled"]] == []
+    assert [one for one in compiled if one["spilled"] > allowed] == []
     binaries = {one["case"]: one["binary"] for one in compiled}
     assert binaries["nine of another size"] == binaries["nine torch.uint8"]
