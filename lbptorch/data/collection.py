@@ -142,6 +142,14 @@ class Collection(Dataset[tuple[Any, ...]]):
     def with_contents(self, contents: Sequence[str]) -> Self:
         return replace(self, items=[item._replace(content=one) for item, one in zip(self.items, contents, strict=True)])
 
+    def with_files_compared(self) -> Self:
+        """So that the parts and splits of this collection need not each look for the copies again."""
+        own = (
+            item.name if content is None else str(content)
+            for item, content in zip(self.items, self._contents, strict=True)
+        )
+        return self.with_contents(list(own))
+
     def with_copies_grouped(self) -> Self:
         if self.units is None:
             return self

@@ -68,7 +68,7 @@ class ImageDataModule(LightningDataModule):
 
     @cached_property
     def collection(self) -> Collection:
-        found = self._found
+        found = self._found.with_files_compared()
         if self.folds is None:
             found = found.with_split(self.test_fraction, self.seed)
         else:

@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 
 import lbptorch as lbp
 from lbptorch.cli import main
+from lbptorch.data import collection
 
 FEATURES = lbp.LBPHistogram(mapping="uniform")
 
@@ -53,6 +54,15 @@ def test_lightning_keeps_copies_on_one_side_and_its_batches_in_shape(tmp_path):
     torch.testing.assert_close(task.model.state_dict(), plain.model.state_dict())
     assert trainer(tmp_path).test(task, data)[0]["test_accuracy"] == pytest.approx(plain.accuracy)
     assert len(next(iter(lbp.FolderDataModule(tmp_path / "photos").train_dataloader()))) == 2
+
+
+def test_a_data_module_compares_its_files_once(tmp_path, monkeypatch):
+    searches, search = [], collection.file_digests
+    monkeypatch.setattr(collection, "file_digests", lambda files: searches.append(files) or search(files))
+    data = lbp.FolderDataModule(noise(tmp_path / "photos", 30), val_fraction=0.3)
+    trainer(tmp_path).fit(task := lbp.Classifier(FEATURES), data)
+    trainer(tmp_path).test(task, data)
+    assert len(searches) == 1
 
 
 def test_copies_of_training_images_are_not_scored(tmp_path, capsys):
