@@ -87,11 +87,8 @@ def extract(
         raise TypeError("a store is described by its settings alone, so it takes a descriptor without parameters")
     earlier = read_manifest(folder) if _has_rows(folder) else None
     if earlier is not None and isinstance(images, (str, os.PathLike)):
-        opening = (
-            earlier["opening"]
-            | opening
-            | {"columns": earlier["opening"].get("columns", {}) | (opening.get("columns") or {})}
-        )
+        columns = earlier["opening"].get("columns", {}) | (opening.get("columns") or {})
+        opening = earlier["opening"] | opening | {"columns": columns}
     source, reading, resizing = _opened(images, opening, earlier)
     features = default_features(reading) if features is None else features
     header = {"format": "feature store", "version": STORE_VERSION, "descriptor": to_settings(features)}

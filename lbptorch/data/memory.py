@@ -36,10 +36,11 @@ class Budget:
     """A thread takes its file's share first and its image's second, so none waits for one that waits for it."""
 
     def __init__(self) -> None:
-        self._files, self.for_values = (
-            Allowance(FILE_BYTES_AT_ONCE, 1),
-            Allowance(VALUES_AT_ONCE, _BYTES_PER_VALUE).holding,
-        )
+        self._files = Allowance(FILE_BYTES_AT_ONCE, 1)
+        self._values = Allowance(VALUES_AT_ONCE, _BYTES_PER_VALUE)
+
+    def for_values(self, count: int) -> AbstractContextManager[None]:
+        return self._values.holding(count)
 
     def for_file(self, path: str | None) -> AbstractContextManager[None]:
         size = 0 if path is None else os.path.getsize(path)  # noqa: PTH202 (pathlib is several times slower)

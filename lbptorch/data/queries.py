@@ -38,10 +38,8 @@ def given_images(
         if path.is_dir():
             folder, names = path, find_images(path)
         elif path.suffix.lower() in (".csv", ".tsv"):
-            folder, names = (
-                path.parent,
-                [item.path for item in read_list(path, {**_ONLY_PATHS, **(columns or {})}).items],
-            )
+            listed = read_list(path, {**_ONLY_PATHS, **(columns or {})})
+            folder, names = listed.root, [item.path for item in listed.items]
         else:
             files.append(str(path))
             continue

@@ -79,9 +79,8 @@ class DatasetSource:
             image = to_image(image).as_subclass(Tensor)
         content = image.detach().cpu().contiguous().view(torch.uint8).numpy()
         checksum = zlib.crc32(content.data, zlib.crc32(f"{image.shape}{image.dtype}".encode()))
-        return Record(item.path, self._label(*rest[:1]), None, None, None, checksum), Pending(
-            lambda: image, image.numel(), True
-        )
+        record = Record(item.path, self._label(*rest[:1]), None, None, None, checksum)
+        return record, Pending(lambda: image, image.numel(), reads_as_in_version_1=True)
 
     def _label(self, label: Any = None) -> str | None:
         value = label.tolist() if hasattr(label, "tolist") else label

@@ -105,10 +105,8 @@ def evaluate_store(
     found, ranking = store.collection.with_contents(store.contents), chosen_ranking(store, ranking)
     if len(found.classes) < 2:
         raise ValueError(f"scoring needs at least two classes, and {store.path} has {list(found.classes)}")
-    labels, groups = (
-        found.labels.to(target),
-        (torch.arange(len(store)) if found.units is None else found.units).to(target),
-    )
+    labels = found.labels.to(target)
+    groups = (torch.arange(len(store)) if found.units is None else found.units).to(target)
     if k > (others := len(store) - int(groups.bincount().max())):
         raise ValueError(f"k={k} is beyond the gallery: a query has {others} images outside its group in {store.path}")
     index = None if ranking in METRICS else _index(store, ranking, target)
