@@ -11,10 +11,10 @@ from torch import Tensor
 
 from lbptorch._utils.paths import PathLike
 from lbptorch.data.images import read_image
+from lbptorch.descriptors.base import Descriptor
+from lbptorch.descriptors.lbp import LBP
 from lbptorch.functional.color import convert_color, soft_planes
-from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.lbp import LBP
-from lbptorch.nn.selector import HistogramSelector
+from lbptorch.learn.selector import HistogramSelector
 from lbptorch.retrieval.lbpcw import PLANE_NAMES
 
 _MOST_NAMED_CLASSES, _MOST_BARS, _THUMBNAIL = 80, 30, 256

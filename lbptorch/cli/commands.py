@@ -62,7 +62,7 @@ def predict(options: Namespace) -> int:
 
 
 def extract(options: Namespace) -> int:
-    from lbptorch.nn.recipe import is_default
+    from lbptorch.descriptors.recipe import is_default
     from lbptorch.workflows.methods import method_named
 
     method = method_named(options.method, options.space)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from lbptorch._utils.checks import check_count
 from lbptorch._utils.devices import chosen_device
-from lbptorch.patterns.options import check_count
 
 
 def launch_processes(device: str | None, devices: int | None) -> tuple[Any, torch.device]:

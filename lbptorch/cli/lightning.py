@@ -5,8 +5,8 @@ import warnings
 
 from lightning.pytorch.cli import LightningCLI
 
-from lbptorch.data.datamodules import ImageDataModule
 from lbptorch.tasks.base import Task
+from lbptorch.tasks.datamodules import ImageDataModule
 
 
 def run(arguments: list[str]) -> int:

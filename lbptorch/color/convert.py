@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from lbptorch._utils.checks import check_finite
 from lbptorch._utils.devices import with_float64
 from lbptorch.color.fused import fused_levels
 from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype, nearest_8_bit
@@ -13,7 +14,6 @@ from lbptorch.color.spaces import HALF_LEVEL, SPACES
 from lbptorch.color.table import color_table
 from lbptorch.kernels.dispatch import choose_backend, define_op, kernels, routed
 from lbptorch.kernels.fallback import on_any_device
-from lbptorch.kernels.values import check_finite
 
 _PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**22}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lbptorch.patterns.options import check_choice
+from lbptorch._utils.checks import check_choice
 
 HALF_LEVEL = 0.5 / 255
 

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from lbptorch._utils.checks import check_choice
 from lbptorch._utils.remarks import remark
 from lbptorch.data.copies import file_digests, joined
 from lbptorch.data.images import Pending, pending_image
 from lbptorch.data.labels import name_key, spellings
-from lbptorch.nn.reading import Reading
-from lbptorch.patterns.options import check_choice
+from lbptorch.learn.reading import Reading
 
 UNLABELLED = "predict"  # the split of a folder such as "pred", which is neither learnt from nor scored
 

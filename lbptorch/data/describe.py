@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from lbptorch._utils.devices import CPU, Device, chosen_device, placed
 from lbptorch._utils.files import digest
+from lbptorch._utils.modules import evaluating
 from lbptorch.data.collection import Collection, Item
 from lbptorch.data.images import ImageError, Pending, joined_errors
 from lbptorch.data.memory import Budget, is_out_of_memory
-from lbptorch.nn.base import evaluating
-from lbptorch.nn.descriptor import Descriptor
+from lbptorch.descriptors.base import Descriptor
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from lbptorch._utils.remarks import first_few
 from lbptorch.data.decoding.errors import ImageError as ImageError
 from lbptorch.data.decoding.formats import SUFFIXES
 from lbptorch.data.decoding.opened import Opened, open_image
-from lbptorch.nn.reading import Bands, Reading
+from lbptorch.learn.reading import Bands, Reading
 
 _LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _AS_STORED = Reading(depth=None)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from lbptorch._utils.checks import check_choice
 from lbptorch._utils.remarks import first_few, remark
 from lbptorch.data.collection import Collection, Item, collect
 from lbptorch.data.columns import PURPOSES, choose_columns, path_headers, splits_in
@@ -14,7 +15,6 @@ from lbptorch.data.images import find_images, is_image_name
 from lbptorch.data.labels import name_key, tidied
 from lbptorch.data.split_names import split_among_words
 from lbptorch.data.tables import read_table
-from lbptorch.patterns.options import check_choice
 
 _NO_LABEL = ("", "nan", "NaN", "N/A", "#N/A", "<NA>", "NULL")  # as pandas, spreadsheets and databases export it
 _NO_GROUP = (*_NO_LABEL, "NA", "None", "null", "unknown")

@@ -11,8 +11,8 @@ from lbptorch.data.images import find_images
 from lbptorch.data.lists import read_list
 from lbptorch.data.recognize import Patterns, kept_rows
 from lbptorch.data.survey import images_in_doubt, with_band_numbers
-from lbptorch.nn.reading import Bands, Reading
-from lbptorch.nn.resizing import Step, check_repeatable, resized
+from lbptorch.learn.reading import Bands, Reading
+from lbptorch.learn.resizing import Step, check_repeatable, resized
 
 _ONLY_PATHS = {"label": "", "split": "", "group": ""}
 

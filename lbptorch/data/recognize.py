@@ -7,6 +7,7 @@ from fnmatch import translate
 from functools import partial
 from pathlib import Path
 
+from lbptorch._utils.checks import check_choice
 from lbptorch._utils.paths import PathLike, local_path
 from lbptorch._utils.remarks import remark
 from lbptorch.data import benchmarks
@@ -15,8 +16,7 @@ from lbptorch.data.folders import read_folders
 from lbptorch.data.images import find_images
 from lbptorch.data.lists import read_list
 from lbptorch.data.survey import surveyed
-from lbptorch.nn.reading import Bands, Reading
-from lbptorch.patterns.options import check_choice
+from lbptorch.learn.reading import Bands, Reading
 
 Patterns = str | Sequence[str]
 

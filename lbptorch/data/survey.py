@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lbptorch.data.decoding.opened import open_image
-from lbptorch.nn.reading import Bands, Reading, guess_range
+from lbptorch.learn.reading import Bands, Reading, guess_range
 
 _NEVER_IN_DOUBT = (".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".heic", ".avif", ".ras")
 _FILES_FOR_A_GLANCE, _MOST_FILES, _MOST_BYTES = 32, 1000, 2**30

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from lbptorch._utils.checks import check_choice, check_count
 from lbptorch.kernels.metrics import MEASURES, METRICS, SIMILARITY
 from lbptorch.kernels.reference.distance import paired_sums, tiles
 from lbptorch.kernels.search_ops import check_features, distances_op, nearest_op
-from lbptorch.patterns.options import check_choice, check_count
 
 Weights = Tensor | Sequence[float] | None
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lbptorch._utils.checks import check_positive
 from lbptorch._utils.devices import with_float64
 from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.functional.batching import Images, map_to_maps, map_to_rows
@@ -15,7 +16,6 @@ from lbptorch.functional.color import CHANNELS_LAST_HINT, soft_planes
 from lbptorch.kernels import ops, soft_ops
 from lbptorch.kernels.dispatch import choose_backend, is_unobserved
 from lbptorch.kernels.ops import StripLayout
-from lbptorch.patterns.options import check_positive
 from lbptorch.patterns.pairs import Pairs
 from lbptorch.patterns.pattern import Pattern, make_pattern
 

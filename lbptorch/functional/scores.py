@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lbptorch._utils.checks import check_finite
 from lbptorch._utils.devices import with_float64
 from lbptorch.functional.distance import as_features, histogram_intersection, shares
 from lbptorch.functional.labels import Labels, as_labels, group_numbers, rows_by_label
-from lbptorch.kernels.values import check_finite
 
 _PAIRS_AT_ONCE = 2**23
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from lbptorch._utils.checks import check_finite
 from lbptorch.functional.batching import Images, map_to_maps
 from lbptorch.functional.lbp import KERNEL_DTYPES, check_planes
 from lbptorch.kernels.dispatch import is_unobserved, kernels
 from lbptorch.kernels.reference.lbp import windows
 from lbptorch.kernels.reference.soft import interpolated
-from lbptorch.kernels.values import check_finite
 from lbptorch.patterns.pattern import make_pattern
 
 

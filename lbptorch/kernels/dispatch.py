@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lbptorch.patterns.options import check_choice
+from lbptorch._utils.checks import check_choice
 
 BACKENDS = ("auto", "reference", "numba", "triton")
 

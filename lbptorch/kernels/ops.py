@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lbptorch._utils.checks import check_finite
 from lbptorch.kernels.dispatch import define_op, kernels, routed
 from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.reference import lbp as reference
 from lbptorch.kernels.reference import tally as reference_values
-from lbptorch.kernels.values import check_finite
 from lbptorch.patterns.pattern import Pattern
 
 # A strip is images of any sizes, flattened and laid end to end as one (1, C, 1, pixels) image, so that a whole list

@@ -7,10 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from lbptorch._utils.checks import check_finite
 from lbptorch.kernels.dispatch import choose_backend, define_op, kernels
 from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.metrics import MEASURES
-from lbptorch.kernels.values import check_finite
 
 _TILE = {"cpu": (512, 2**20), "cuda": (4096, 2**26)}  # most queries, most pairs
 _GALLERY_VALUES_AT_ONCE = 2**26

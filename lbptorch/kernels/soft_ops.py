@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lbptorch._utils.checks import check_finite
 from lbptorch.kernels.constants import key_bins
 from lbptorch.kernels.dispatch import kernels
 from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.ops import define_pattern_op, histogram_shape
 from lbptorch.kernels.reference import soft as reference
 from lbptorch.kernels.reference.lbp import normalized, to_bins
-from lbptorch.kernels.values import check_finite
 from lbptorch.patterns.pattern import Pattern
 
 MAX_SOFT_POINTS = 32

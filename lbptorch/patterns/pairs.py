@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from numbers import Integral
 
-from lbptorch.patterns.options import check_choice
+from lbptorch._utils.checks import check_choice
 
 Pairs = str | Sequence[Sequence[int]]
 

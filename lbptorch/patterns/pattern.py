@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lbptorch._utils.checks import check_choice, check_count, check_positive
 from lbptorch.patterns.layout import BORDERS, cell_edge
 from lbptorch.patterns.mapping import MAX_POINTS, bin_count, bin_table, keyed_by_run
 from lbptorch.patterns.neighbourhood import SHAPES, Sample, ring_order, samples
-from lbptorch.patterns.options import check_choice, check_count, check_positive
 from lbptorch.patterns.pairs import Pairs, channel_pairs
 
 MAX_BINS = 2**20

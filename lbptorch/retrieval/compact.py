@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from lbptorch.functional.distance import Neighbours, pairwise_distance
 from lbptorch.functional.labels import Labels, as_labels, sample_rows
-from lbptorch.nn.kernel_machine import ROWS_AT_ONCE
-from lbptorch.nn.kernel_ridge import KernelRidge
-from lbptorch.nn.transforms import Hellinger, PCAWhitening, Pipeline, Standardize
+from lbptorch.learn.kernel_machine import ROWS_AT_ONCE
+from lbptorch.learn.kernel_ridge import KernelRidge
+from lbptorch.learn.transforms import Hellinger, PCAWhitening, Pipeline, Standardize
 from lbptorch.retrieval.index import Exclude, Index
 
 ROWS_FOR_EMBEDDING = 4096

@@ -6,14 +6,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from lbptorch._utils.checks import check_choice
 from lbptorch._utils.paths import PathLike
 from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest, pairwise_distance
 from lbptorch.functional.labels import Labels, as_labels, group_numbers
 from lbptorch.kernels.dispatch import kernels
 from lbptorch.kernels.metrics import METRICS
-from lbptorch.nn import storage
-from lbptorch.nn.base import Fitted
-from lbptorch.patterns.options import check_choice
+from lbptorch.learn import storage
+from lbptorch.learn.base import Fitted
 from lbptorch.retrieval.groups import Apart
 
 Exclude = Tensor | Sequence[int] | Apart | None

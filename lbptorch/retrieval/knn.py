@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from lbptorch.nn.base import Head
-from lbptorch.patterns.options import check_count
+from lbptorch._utils.checks import check_count
+from lbptorch.learn.base import Head
 from lbptorch.retrieval.index import Index
 
 

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchmetrics import Metric
 
+from lbptorch._utils.checks import check_count
 from lbptorch._utils.devices import sparing_float64
 from lbptorch.functional.distance import Neighbours
 from lbptorch.functional.labels import Labels, as_labels
-from lbptorch.patterns.options import check_count
 from lbptorch.retrieval.groups import relevant_elsewhere
 from lbptorch.retrieval.index import Index
 

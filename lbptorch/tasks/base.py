@@ -9,13 +9,13 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from lbptorch._utils.modules import evaluating
+from lbptorch.descriptors.base import Descriptor
+from lbptorch.descriptors.recipe import default_features, is_default
 from lbptorch.functional.batching import Images
-from lbptorch.nn.base import evaluating
-from lbptorch.nn.descriptor import Descriptor
-from lbptorch.nn.reading import Reading
-from lbptorch.nn.recipe import default_features, is_default
-from lbptorch.nn.resizing import steps_in, steps_of
-from lbptorch.nn.storage import from_settings, to_settings
+from lbptorch.learn.reading import Reading
+from lbptorch.learn.resizing import steps_in, steps_of
+from lbptorch.learn.storage import from_settings, to_settings
 from lbptorch.tasks import checkpoints
 from lbptorch.tasks.distributed import Deal, gather_in_order
 
@@ -151,8 +151,8 @@ class Task(LightningModule):
     def _follow(self, reading: Reading) -> None:
         self.preparer.reading, self._follows_data = reading, False
         reading.point_out_guess()
-        if self.closed_form and reading.has_other_bands and is_default(self.preparer.features):
-            self.preparer.features = default_features(reading).to(self.device)
+        if self.closed_form and reading.other_bands and is_default(self.preparer.features):
+            self.preparer.features = default_features(reading.other_bands).to(self.device)
 
     def _note_transforms(self, loader: Any) -> None:
         """A saved model must do to an image what is done to the test images."""

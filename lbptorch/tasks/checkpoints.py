@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from lbptorch._utils.files import check_seal, checked_version, sealed
-from lbptorch.nn.base import Configured
-from lbptorch.nn.reading import Reading
-from lbptorch.nn.storage import from_settings, to_settings
+from lbptorch._utils.modules import Configured
+from lbptorch.learn.reading import Reading
+from lbptorch.learn.storage import from_settings, to_settings
 
 CHECKPOINT_VERSION = 2
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchmetrics import MeanMetric
 
+from lbptorch._utils.checks import check_choice
 from lbptorch.functional.batching import Images
-from lbptorch.nn.classifier import ImageClassifier
-from lbptorch.nn.selector import HistogramSelector
-from lbptorch.patterns.options import check_choice
+from lbptorch.learn.classifier import ImageClassifier
+from lbptorch.learn.selector import HistogramSelector
 from lbptorch.tasks.base import Task, explaining, images_of
 
 _LOSSES = {"cross_entropy": F.cross_entropy, "hinge": F.multi_margin_loss}

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from lbptorch.descriptors.recipe import color_texture
 from lbptorch.functional.batching import Images
 from lbptorch.functional.distance import Neighbours
-from lbptorch.nn.reading import Reading
-from lbptorch.nn.recipe import color_texture
+from lbptorch.learn.reading import Reading
 from lbptorch.retrieval.compact import CompactIndex
 from lbptorch.retrieval.index import Index
 from lbptorch.retrieval.metrics import RetrievalMetrics, headline

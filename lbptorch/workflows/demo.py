@@ -4,7 +4,7 @@ import skimage.data
 import torch
 from torch import Tensor
 
-from lbptorch.patterns.options import check_choice
+from lbptorch._utils.checks import check_choice
 from lbptorch.workflows.methods import method_named
 
 _PHOTOS = {

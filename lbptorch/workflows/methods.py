@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from lbptorch.nn.classifier import ImageClassifier
-from lbptorch.nn.lbp import LBPHistogram
-from lbptorch.nn.palai import LBPNZ
-from lbptorch.nn.selector import HistogramSelector
-from lbptorch.patterns.options import check_choice
+from lbptorch._utils.checks import check_choice
+from lbptorch.descriptors.lbp import LBPHistogram
+from lbptorch.descriptors.palai import LBPNZ
+from lbptorch.learn.classifier import ImageClassifier
+from lbptorch.learn.selector import HistogramSelector
 from lbptorch.retrieval.knn import KNN
 from lbptorch.retrieval.lbpcw import LBPCWIndex
 

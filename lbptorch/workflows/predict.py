@@ -12,7 +12,7 @@ from lbptorch._utils.paths import PathLike
 from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError
 from lbptorch.data.queries import given_images
-from lbptorch.nn.classifier import ImageClassifier
+from lbptorch.learn.classifier import ImageClassifier
 
 _ROWS_AT_ONCE = 512
 

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from lbptorch._utils.checks import check_choice, check_count
 from lbptorch._utils.devices import CPU, Device, chosen_device
 from lbptorch._utils.paths import PathLike
 from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError, joined_errors
 from lbptorch.data.queries import given_images
-from lbptorch.data.store import INDEX_GLOB, FeatureStore
+from lbptorch.descriptors.base import Join
 from lbptorch.functional.distance import Neighbours
 from lbptorch.functional.labels import sample_rows
 from lbptorch.kernels.metrics import METRICS
-from lbptorch.nn.descriptor import Join
-from lbptorch.nn.storage import MODEL_VERSION, to_settings
-from lbptorch.patterns.options import check_choice, check_count
+from lbptorch.learn.storage import MODEL_VERSION, to_settings
 from lbptorch.retrieval.compact import ROWS_FOR_EMBEDDING, ClassAwareIndex, CompactIndex
 from lbptorch.retrieval.groups import Apart
+from lbptorch.store.features import INDEX_GLOB, FeatureStore
 
 RANKINGS = ("auto", "compact", "class-aware", *METRICS)
 

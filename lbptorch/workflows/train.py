@@ -12,14 +12,14 @@ from lbptorch._utils.devices import Device, chosen_device, device_of
 from lbptorch._utils.paths import PathLike
 from lbptorch.data.collection import Collection
 from lbptorch.data.describe import describe_with_contents
-from lbptorch.data.manifest import is_store
 from lbptorch.data.recognize import kept_rows, open_dataset
-from lbptorch.data.store import FeatureStore
-from lbptorch.nn.classifier import ImageClassifier
-from lbptorch.nn.kernel_ridge import KernelRidge
-from lbptorch.nn.recipe import default_features, is_default
-from lbptorch.nn.resizing import steps_of
-from lbptorch.nn.storage import to_settings
+from lbptorch.descriptors.recipe import default_features, is_default
+from lbptorch.learn.classifier import ImageClassifier
+from lbptorch.learn.kernel_ridge import KernelRidge
+from lbptorch.learn.resizing import steps_of
+from lbptorch.learn.storage import to_settings
+from lbptorch.store.features import FeatureStore
+from lbptorch.store.manifest import is_store
 from lbptorch.workflows.methods import method_named
 from lbptorch.workflows.predict import likeliest
 
@@ -163,8 +163,8 @@ def _described(
     model.reading, model.resizing = found.reading.continuing(model.reading), tuple(steps_of(found.transform))
     found = replace(found, reading=model.reading)
     model.reading.point_out_guess()
-    if is_default(model.features) and model.reading.has_other_bands:
-        model.features = default_features(model.reading)
+    if is_default(model.features) and model.reading.other_bands:
+        model.features = default_features(model.reading.other_bands)
     x, contents = describe_with_contents(found, model.features, device, progress)
     return found.with_contents(contents), lambda own: x if len(own) == len(x) else x[list(own)]
 

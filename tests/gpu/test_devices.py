@@ -67,7 +67,7 @@ def test_threads_work_on_the_current_card_or_the_fabrics(crops, tmp_path, launch
 PROCESS = """
 import os, sys
 from lbptorch.cli import main
-from lbptorch.data import shards
+from lbptorch.store import shards
 from lbptorch.kernels.cuda import blocks
 shards.SHARD_ROWS, launch = 4, blocks.launch
 def noting(kernel, programs, first, *arguments, **constants):

@@ -13,7 +13,7 @@ from lbptorch.data.decoding.orientation import upright
 from lbptorch.data.decoding.picture import as_picture
 from lbptorch.data.decoding.quiet import is_decoding
 from lbptorch.data.decoding.stored import Array, Stored
-from lbptorch.nn.reading import Bands, checked_bands
+from lbptorch.learn.reading import Bands, checked_bands
 
 Result = TypeVar("Result")
 

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from lbptorch.data.collection import Collection
 from lbptorch.data.describe import describe_collection
-from lbptorch.nn.base import Head
-from lbptorch.nn.descriptor import Join
-from lbptorch.nn.lbp import LBPHistogram
-from lbptorch.nn.naive_bayes import NaiveBayes
-from lbptorch.nn.palai import LBPNZ, LBPSM
-from lbptorch.nn.svm import LinearSVM
+from lbptorch.descriptors.base import Join
+from lbptorch.descriptors.lbp import LBPHistogram
+from lbptorch.descriptors.palai import LBPNZ, LBPSM
+from lbptorch.learn.base import Head
+from lbptorch.learn.naive_bayes import NaiveBayes
+from lbptorch.learn.svm import LinearSVM
 from lbptorch.retrieval.index import Index
 from lbptorch.retrieval.lbpcw import PLANE_NAMES, LBPCWIndex
 from lbptorch.retrieval.metrics import RetrievalMetrics, evaluate_retrieval

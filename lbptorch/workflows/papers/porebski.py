@@ -6,10 +6,10 @@ from torch import Tensor
 
 from lbptorch.data.collection import Collection
 from lbptorch.data.describe import describe_collection
+from lbptorch.descriptors.base import Join
+from lbptorch.descriptors.lbp import LBPHistogram
 from lbptorch.functional.scores import selection_curve
-from lbptorch.nn.descriptor import Join
-from lbptorch.nn.lbp import LBPHistogram
-from lbptorch.nn.selector import HistogramSelector
+from lbptorch.learn.selector import HistogramSelector
 from lbptorch.workflows.papers.published import BARKTEX_RANKING, SELECTION
 from lbptorch.workflows.papers.report import Cell, Curves, Report, Table
 

@@ -1,0 +1,42 @@
+"""The checks on arguments, so that all of them fail in the same words."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+def check_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
+
+
+def check_number(name: str, value: object) -> None:
+    if not isinstance(value, (int, float, Real)) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a number, got {value!r}")
+
+
+def check_positive(name: str, value: object) -> None:
+    if not isinstance(value, (int, float, Real)) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive number, got {value!r}")
+
+
+def check_finite(values: Tensor, what: str) -> tuple[float, float]:
+    """Refuse NaN and infinity; return the least and the greatest value. Integers are not looked at."""
+    if not values.is_floating_point() or not values.numel():
+        return 0.0, 0.0
+    # aminmax would copy a tensor that is dense in another order, such as channels-last.
+    in_memory_order = values.detach().permute(sorted(range(values.ndim), key=values.stride, reverse=True))
+    low, high = torch.stack(torch.aminmax(in_memory_order)).tolist()
+    if math.isnan(low) or math.isnan(high):
+        raise ValueError(f"{what} holds NaN")
+    if math.isinf(low) or math.isinf(high):
+        raise ValueError(f"{what} holds an infinite value")
+    return low, high

@@ -1,0 +1,1 @@
+"""Modules that turn images into codes and histograms: a short file for each kind."""

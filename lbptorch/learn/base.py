@@ -1,0 +1,103 @@
+"""What fitted modules have in common: state that ``fit`` sizes."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from lbptorch._utils.checks import check_finite
+from lbptorch._utils.devices import sparing_float64, with_float64
+from lbptorch._utils.modules import Configured
+from lbptorch.functional.distance import as_features
+from lbptorch.functional.labels import Labels, as_labels, group_numbers
+
+
+class Fitted(Configured):
+    """A module whose ``_fit`` puts its state into the ``buffers`` named. ``forward`` never changes them."""
+
+    template: Tensor  # no rows, in the shape of the features that were fitted
+
+    def __init__(self, *buffers: str) -> None:
+        super().__init__()
+        for name in ("template", *buffers):
+            self.register_buffer(name, torch.empty(0))
+
+    def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
+        """Learn from the features ``x`` and the class numbers ``y``.
+
+        ``groups`` marks rows that are not independent, such as crops of one photo. Whatever is chosen by
+        leaving images out then leaves out whole groups, except in a class that has only one.
+        """
+        x = as_features(x).detach()
+        if not len(x):
+            raise ValueError(f"{type(self).__name__} cannot be fitted on no rows")
+        check_finite(x, "a feature")
+        device, x = x.device, x.to(with_float64(x.device))
+        labels = None if y is None else as_labels(y, x)
+        apart = None if groups is None else group_numbers(groups, x, labels)
+        self.template = x.new_empty(0)  # a fit that fails leaves no half-changed state in use
+        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+            self._fit(x, labels, apart)
+        self.template = x.new_empty(0, *x.shape[1:])
+        return self.to(device)
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.template.ndim > 1
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        raise NotImplementedError
+
+    def _required(self, y: Tensor | None) -> Tensor:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} needs labels: call fit(x, y)")
+        return y
+
+    def check_fitted(self) -> None:
+        if not self.is_fitted:
+            raise RuntimeError(f"this {type(self).__name__} is not fitted; call fit(x, y) first")
+
+    def _like_fitted(self, x: Tensor) -> Tensor:
+        """``x`` in the shape and dtype of the features that were fitted."""
+        self.check_fitted()
+        x, shape = as_features(x), self.template.shape[1:]
+        if x.shape[1:].numel() != shape.numel() or (x.ndim == self.template.ndim and x.shape[1:] != shape):
+            raise ValueError(
+                f"the features have the wrong width: {type(self).__name__} was fitted on the shape "
+                f"{tuple(shape)} per row, got {tuple(x.shape[1:])}"
+            )
+        if x.device != self.template.device:
+            raise ValueError(
+                f"the features are on {x.device}, and this {type(self).__name__} is on {self.template.device}"
+            )
+        if not torch.compiler.is_compiling():
+            check_finite(x, "a feature")
+        return x.reshape(x.shape[0], *shape).to(self.template.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Fitted state does not survive half precision, so ``half()`` and its like only move it."""
+
+        def keeping_precision(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            return tensor.to(changed.device) if changed.dtype in (torch.float16, torch.bfloat16) else changed
+
+        # A module that takes float64 features is of no use where there are none, and torch says so.
+        takes_float64 = self.template.dtype == torch.float64
+        return super()._apply(keeping_precision if takes_float64 else sparing_float64(keeping_precision), recurse)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if prefix + name in state_dict:
+                saved = state_dict[prefix + name]
+                device = with_float64(buffer.device) if saved.dtype == torch.float64 else buffer.device
+                setattr(self, name, torch.empty_like(saved, device=device))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class Head(Fitted):
+    """A classifier. ``forward`` gives (N, classes) scores, where column c is class c and larger is likelier."""
+
+    def predict(self, x: Tensor) -> Tensor:
+        """The likeliest class of each row."""
+        return self(x).argmax(1)

@@ -1,0 +1,114 @@
+"""From images to classes, as one torch module."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lbptorch._utils.modules import Configured
+from lbptorch.descriptors.base import Descriptor
+from lbptorch.descriptors.recipe import color_texture
+from lbptorch.functional.batching import Images
+from lbptorch.functional.labels import Labels
+from lbptorch.learn.base import Fitted
+from lbptorch.learn.kernel_ridge import KernelRidge
+from lbptorch.learn.reading import Reading, guess_range
+from lbptorch.learn.resizing import Step, resized
+from lbptorch.learn.selector import HistogramSelector
+
+
+class ImageClassifier(Configured):
+    """Features, an optional selector and a head. The defaults are :func:`color_texture` and :class:`KernelRidge`.
+
+    Once the selector is fitted, the histograms that it drops are no longer computed. The ``reading`` brings uint16
+    images to 8 bits, as it does files. ``resizing`` is filled in by whatever trains the model on transformed images.
+
+    >>> import torch
+    >>> images = torch.stack([torch.rand(3, 16, 16), torch.ones(3, 16, 16)])
+    >>> ImageClassifier().fit(images, [0, 1]).predict(images).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        features: nn.Module | None = None,
+        head: nn.Module | None = None,
+        selector: HistogramSelector | None = None,
+        classes: Sequence[str] | None = None,
+        reading: Reading | None = None,
+        resizing: Sequence[Step] = (),
+    ) -> None:
+        super().__init__()
+        for part in (features, head, selector, reading):
+            if isinstance(part, type):
+                raise TypeError(f"expected a module and got its class; write {part.__name__}()")
+            if part is not None and not callable(part):
+                raise TypeError(f"expected a module, got {type(part).__name__}")
+        self.features: Any = color_texture() if features is None else features
+        self.head: Any = KernelRidge() if head is None else head
+        self.selector = selector
+        self.classes = None if classes is None else list(classes)
+        self.reading, self.resizing = Reading() if reading is None else reading, tuple(resizing)
+
+    def fit(self, images: Images, labels: Labels, groups: Labels | None = None) -> Self:
+        """``labels`` are class numbers. ``groups`` marks images that are not independent, such as crops of a photo."""
+        if self.reading.can_guess:
+            self.reading = guess_range(self.reading, (one for one in images if one.dtype == torch.uint16))
+        return self.fit_features(self.features(self.prepared(images)), labels, groups)
+
+    def fit_features(self, features: Tensor, labels: Labels, groups: Labels | None = None) -> Self:
+        """Fit on what ``self.features`` gave."""
+        if not hasattr(self.head, "fit"):
+            raise TypeError(f"{type(self.head).__name__} has no fit(x, y); lbptorch.Classifier trains it by gradient")
+        grouping = () if groups is None else (groups,)  # a head need not know of groups
+        if self.selector is not None:
+            features = self.selector.fit(features, labels, groups)(features)
+        self.head.fit(features, labels, *grouping)
+        return self
+
+    def kept_features(self) -> Any:
+        """The module whose output the head takes."""
+        if self.selector is None:
+            return self.features
+        if isinstance(self.features, Descriptor) and self.selector.is_fitted:
+            return self.features.select(self.selector.kept)
+        return nn.Sequential(self.features, self.selector)
+
+    def forward(self, images: Images) -> Tensor:
+        """(N, classes) scores, or (classes,) for one (C, H, W) image."""
+        return self.scores(self.prepared(images))
+
+    def prepared(self, images: Images) -> Images:
+        """Images as :func:`read_image` gives them, in the form that the model learnt from."""
+        images = self.reading.of_tensors(images)
+        if not self.resizing:
+            return images
+        if isinstance(images, Tensor):
+            return resized(images, self.resizing)
+        return [resized(image, self.resizing) for image in images]
+
+    def scores(self, prepared: Images) -> Tensor:
+        if isinstance(prepared, Tensor) and prepared.ndim == 3:
+            return self.scores(prepared[None])[0]
+        return self.head_scores(self.kept_features()(prepared))
+
+    def head_scores(self, rows: Tensor) -> Tensor:
+        """Of what :meth:`kept_features` gave."""
+        if isinstance(self.head, Fitted):  # descriptors run wherever the images are, and the scores go there too
+            return self.head(rows.to(self.head.template.device)).to(rows.device)
+        return self.head(rows if hasattr(self.head, "fit") else rows.flatten(1))
+
+    def predict(self, images: Images) -> Tensor:
+        """Class numbers; ``classes`` has their names."""
+        return self(images).argmax(-1)
+
+    def probabilities(self, images: Images) -> Tensor:
+        """Of each class, if the head is calibrated."""
+        if not self.is_calibrated:
+            raise TypeError(f"{type(self.head).__name__} gives no calibrated probabilities; KernelRidge does")
+        return self(images).softmax(-1)
+
+    @property
+    def is_calibrated(self) -> bool:
+        return getattr(self.head, "is_calibrated", False)

@@ -1,0 +1,76 @@
+"""Naive Bayes."""
+
+import torch
+from torch import Tensor
+
+from lbptorch._utils.checks import check_choice, check_positive
+from lbptorch.functional.distance import shares
+from lbptorch.learn.base import Head
+
+_DEFAULT_SMOOTHING = {"gaussian": 1e-3, "multinomial": 1.0}
+_COUNTS_PER_HISTOGRAM = 2**14
+
+
+class NaiveBayes(Head):
+    """Scores are joint log-likelihoods.
+
+    Args:
+        kind: ``"gaussian"`` or ``"multinomial"``.
+        smoothing: Gaussian: the share of the largest variance that is added to all (0.001).
+            Multinomial: the count that is added to each bin (1).
+        scaling: ``"auto"`` gives the Gaussian model square roots of shares, unless a feature is negative, and
+            gives the multinomial one counts of one size. With ``"none"`` they are scikit-learn's models.
+
+    >>> NaiveBayes("multinomial").fit(torch.eye(2), [0, 1]).predict(torch.tensor([[0.1, 0.9]])).item()
+    1
+    """
+
+    rooted: Tensor
+    linear: Tensor
+    quadratic: Tensor
+    bias: Tensor
+
+    def __init__(self, kind: str = "gaussian", *, smoothing: float | None = None, scaling: str = "auto") -> None:
+        super().__init__("rooted", "linear", "quadratic", "bias")
+        check_choice("kind", kind, _DEFAULT_SMOOTHING)
+        check_choice("scaling", scaling, ("auto", "none"))
+        self.kind, self.scaling = kind, scaling
+        self.smoothing = _DEFAULT_SMOOTHING[kind] if smoothing is None else smoothing
+        check_positive("smoothing", self.smoothing)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._like_fitted(x)
+        rows = self._scaled(x).to(self.linear.device).to(self.linear.dtype)  # float64 may have stayed on the CPU
+        scores = rows @ self.linear.T + self.bias
+        if self.kind == "gaussian":
+            scores = scores + rows.square() @ self.quadratic.T
+        return scores.to(x.dtype).to(x.device)
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        labels = self._required(y)
+        self.rooted = x.min() >= 0
+        rows, sizes = self._scaled(x), labels.bincount().double()
+
+        def by_class(values: Tensor) -> Tensor:
+            return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, labels, values).double()
+
+        self.bias, sums = (sizes / len(x)).log(), by_class(rows)
+        if self.kind == "multinomial":
+            sums += self.smoothing
+            self.linear = (sums / sums.sum(1, keepdim=True)).log()
+            return
+        members = sizes.clamp(min=1)[:, None]
+        means = sums / members
+        variances = by_class(means.to(x.dtype)[labels].sub_(rows).square_()) / members
+        overall = sizes @ (variances + (means - sums.sum(0) / len(x)).square()) / len(x)
+        variances += self.smoothing * overall.max().clamp(min=1e-12)
+        self.linear, self.quadratic = means / variances, -0.5 / variances
+        self.bias -= (means * self.linear + (2 * torch.pi * variances).log()).sum(1) / 2
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        takes_roots = self.kind == "gaussian" and self.scaling == "auto" and self.rooted
+        if (takes_roots or self.kind == "multinomial") and x.numel() and x.min() < 0:
+            raise ValueError(f"this {self.kind} NaiveBayes takes histograms, and a feature is negative")
+        if self.kind == "multinomial" and self.scaling == "auto":
+            return shares(x if x.ndim > 2 else x[:, None]).flatten(1).mul_(_COUNTS_PER_HISTOGRAM)
+        return (shares(x).sqrt() if takes_roots else x).flatten(1)

@@ -1,0 +1,106 @@
+"""Choosing whole histograms, on training data alone."""
+
+import torch
+from torch import Tensor
+
+from lbptorch._utils.checks import check_choice, check_count
+from lbptorch.functional.labels import group_numbers, sample_rows
+from lbptorch.functional.scores import as_shares, histogram_scores, selection_curve, separation_scores
+from lbptorch.learn.base import Fitted
+from lbptorch.learn.transforms import Standardize
+
+_SCORES = {"similarity": histogram_scores, "separation": separation_scores, "greedy": separation_scores}
+_ROWS_FOR_CURVE, _ROWS_FOR_GREEDY = 8000, 1000
+_NEIGHBOUR_SHARPNESS = 20.0
+
+
+class HistogramSelector(Fitted):
+    """Ranks the histograms and keeps the best.
+
+    Args:
+        keep: how many; a float below 1 is a share of them. ``"auto"`` takes the smallest count with the best
+            leave-one-out accuracy on the training data.
+        method: ``"similarity"`` ranks by :func:`histogram_scores`, as Porebski et al. do, and ``"separation"``
+            by :func:`separation_scores`. ``"greedy"`` adds whichever histogram helps those chosen most, so it
+            avoids duplicates.
+
+    After ``fit``: ``scores`` per histogram; ``ranking``, best first; ``curve``, the accuracy of the first 1,
+    2, … of them; and ``kept``. ``descriptor.select(selector.kept)`` computes only those.
+
+    >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+    >>> HistogramSelector().fit(x, [0, 0, 1, 1]).kept.tolist()
+    [0]
+    """
+
+    scores: Tensor
+    ranking: Tensor
+    curve: Tensor
+    kept: Tensor
+
+    def __init__(self, keep: int | float | str = "auto", method: str = "similarity") -> None:
+        super().__init__("scores", "ranking", "curve", "kept")
+        check_choice("method", method, _SCORES)
+        if isinstance(keep, str):
+            check_choice("keep", keep, ("auto",))
+        elif not 0 < keep < 1:
+            check_count("keep", keep)
+        self.keep, self.method = keep, method
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._like_fitted(x)[:, self.kept]
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        labels, count = self._required(y), self._most_kept(x.shape[1])
+        rows = _sample_by_class(labels, _ROWS_FOR_GREEDY if self.method == "greedy" else _ROWS_FOR_CURVE)
+        sample = x[rows], labels[rows]
+        apart = None if groups is None else groups[rows]
+
+        scores = _SCORES[self.method](*sample)
+        if self.method == "greedy":
+            ranking = _greedy_ranking(*sample, group_numbers(apart, *sample), count)
+        else:
+            ranking = scores.argsort(descending=True, stable=True)
+        curve = selection_curve(*sample, ranking, groups=apart).to(x)
+        self.scores, self.ranking, self.curve = scores, ranking, curve
+        self.kept = ranking[: int(curve.argmax()) + 1 if self.keep == "auto" else count].clone()
+
+    def _most_kept(self, total: int) -> int:
+        if isinstance(self.keep, str):
+            return total
+        if self.keep > total:
+            raise ValueError(f"keep={self.keep} is more than the {total} histograms there are")
+        return max(int(self.keep * total), 1) if self.keep < 1 else int(self.keep)
+
+
+def _sample_by_class(labels: Tensor, most: int) -> Tensor:
+    """At most ``most`` rows. With many classes only some are used, so that rows still have classmates."""
+    classes = labels.unique()
+    if len(labels) > most:
+        classes = classes[sample_rows(len(classes), most // 8, labels.device)]
+    rows = torch.isin(labels, classes).nonzero()[:, 0]
+    return rows[sample_rows(len(rows), most, labels.device)]
+
+
+def _greedy_ranking(x: Tensor, y: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Forward selection. A set is as good as the chance that a random near neighbour is a classmate, which,
+    unlike accuracy, changes with every histogram. Distances are those that the heads use.
+    """
+    roots = as_shares(x).sqrt()
+    by_histogram = Standardize().fit(roots)(roots).transpose(0, 1)
+    distances = torch.cdist(by_histogram, by_histogram).square_()
+    means = distances.mean((1, 2))
+    classmates = (y[:, None] == y).to(x.dtype)
+    chosen_sum = torch.zeros_like(classmates).masked_fill_(groups[:, None] == groups, torch.inf)
+    chosen: list[int] = []
+
+    for _ in range(count):
+        sharpness = _NEIGHBOUR_SHARPNESS / (means + means[chosen].sum()).clamp(min=1e-12)
+        fitness = []
+        for candidates, factors in zip(distances.split(4), sharpness.split(4), strict=True):
+            near = (chosen_sum + candidates).mul_(-factors[:, None, None]).softmax(2)
+            fitness.append((near.mul_(classmates).sum(2) + 0.01).log().mean(1))
+        scores = torch.cat(fitness)
+        scores[chosen] = -torch.inf
+        chosen.append(int(scores.argmax()))
+        chosen_sum += distances[chosen[-1]]
+    return torch.tensor(chosen, device=x.device)

@@ -1,0 +1,121 @@
+"""Fitted maps from features to better features, and the chain that joins them to a head."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lbptorch._utils.checks import check_count, check_number
+from lbptorch.functional.distance import as_features, shares
+from lbptorch.kernels.metrics import safe_root
+from lbptorch.learn.base import Fitted, Head
+
+
+class Hellinger(Fitted):
+    """Square roots of shares, so that Euclidean distance becomes the Hellinger distance.
+
+    Each histogram of (N, histograms, bins) is first scaled to sum 1; (N, features) is taken as it is.
+    There is nothing to learn, so it also works without ``fit``.
+
+    >>> Hellinger()(torch.tensor([[[9.0, 16.0, 0.0]]]))
+    tensor([[[0.6000, 0.8000, 0.0000]]])
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = as_features(x)
+        if not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
+            raise ValueError("the Hellinger map takes histograms, and a feature is negative")
+        return safe_root(shares(x))
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        pass
+
+
+class Standardize(Fitted):
+    """Centres each feature and evens out their spreads, so that rows have a mean square length of 1.
+
+    ``floor`` times the mean variance is added to each variance, so that rare bins do not become noise.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, floor: float = 0.3) -> None:
+        super().__init__("mean", "scale")
+        check_number("floor", floor)
+        self.floor = floor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self._like_fitted(x) - self.mean).mul_(self.scale)
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        self.mean = x.mean(0)
+        variance = torch.stack([(part - self.mean).square_().sum(0) for part in x.split(256)]).sum(0) / len(x)
+        padded = variance + self.floor * variance.sum() / variance.count_nonzero().clamp(min=1)
+        padded = padded.where(padded > 0, 1)
+        self.scale = (padded * (variance / padded).sum().clamp(min=1)).rsqrt()
+
+
+class PCAWhitening(Fitted):
+    """The leading principal components, each divided by its standard deviation to the ``power``.
+
+    Gives (N, dimensions), or fewer where the training rows span fewer. ``normalize`` then scales each row to
+    length 1, so that L2 ranks as the cosine does.
+    """
+
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(self, dimensions: int = 128, power: float = 0.5, normalize: bool = True) -> None:
+        super().__init__("mean", "projection")
+        check_count("dimensions", dimensions)
+        check_number("power", power)
+        self.dimensions, self.power, self.normalize = dimensions, power, normalize
+
+    def forward(self, x: Tensor) -> Tensor:
+        projected = (self._like_fitted(x).flatten(1) - self.mean) @ self.projection
+        return F.normalize(projected) if self.normalize else projected
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        self.mean = x.flatten(1).mean(0)
+        centred = x.flatten(1) - self.mean
+        by_row = len(centred) < centred.shape[1]  # decompose the smaller of the two products
+        squares, vectors = torch.linalg.eigh((centred @ centred.T if by_row else centred.T @ centred).double())
+        count = min(max(int((squares > 1e-6 * squares[-1]).sum()), 1), self.dimensions)
+        squares, vectors = squares.flip(0)[:count].clamp(min=1e-30), vectors.flip(1)[:, :count].to(x.dtype)
+        axes = F.normalize(centred.T @ vectors, dim=0) if by_row else vectors
+        deviations = (squares / max(len(x) - 1, 1)).sqrt()
+        self.projection = (axes / (deviations**self.power).to(x.dtype)).contiguous()
+
+
+class Pipeline(Head):
+    """Fitted modules in a row. Each is fitted on what those before it give.
+
+    >>> from lbptorch import KNN
+    >>> model = Pipeline([Hellinger(), PCAWhitening(2), KNN(metric="l2")])
+    >>> model.fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
+    [0, 1, 2]
+    """
+
+    def __init__(self, steps: Sequence[Fitted]) -> None:
+        super().__init__()
+        if not steps or not all(isinstance(step, Fitted) for step in steps):
+            raise ValueError("Pipeline takes a list of modules that have fit(x, y)")
+        self.steps: Any = nn.ModuleList(steps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._like_fitted(x)
+        for step in self.steps:
+            x = step(x)
+        return x
+
+    @property
+    def is_calibrated(self) -> bool:
+        return getattr(self.steps[-1], "is_calibrated", False)
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        for step in self.steps[:-1]:
+            x = step.fit(x, y, groups)(x)
+        self.steps[-1].fit(x, y, groups)

@@ -1,1 +1,0 @@
-"""Layers, the selector, transforms and heads."""

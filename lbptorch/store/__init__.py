@@ -1,0 +1,1 @@
+"""The feature store: extracting into it, and reading it."""

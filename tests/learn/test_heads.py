@@ -1,0 +1,192 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from samples import class_histograms
+from sklearn import naive_bayes, svm
+from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import KNeighborsClassifier
+from torch.testing import assert_close
+
+import lbptorch as lbp
+from lbptorch.learn.kernel_ridge import left_out_errors
+
+HEADS = {
+    "knn": lambda: lbp.KNN(3, "chi2"),
+    "lbpcw": lambda: lbp.KNN(index=lbp.LBPCWIndex()),
+    "compact": lambda: lbp.KNN(index=lbp.CompactIndex(8)),
+    "class-aware": lambda: lbp.KNN(index=lbp.ClassAwareIndex(8)),
+    "linear": lbp.LinearSVM,
+    **{f"svm {kernel}": lambda kernel=kernel: lbp.KernelSVM(kernel) for kernel in ("intersection", "chi2", "rbf")},
+    "approximate svm": lambda: lbp.KernelSVM("rbf", landmarks=30),
+    "ridge": lbp.KernelRidge,
+    "linear ridge": lambda: lbp.KernelRidge("linear"),
+    "approximate ridge": lambda: lbp.KernelRidge(landmarks=30),
+    "gaussian": lbp.NaiveBayes,
+    "multinomial": lambda: lbp.NaiveBayes("multinomial"),
+    "pipeline": lambda: lbp.Pipeline([lbp.HistogramSelector(2), lbp.Hellinger(), lbp.PCAWhitening(5), lbp.LinearSVM()]),
+}
+every_head = pytest.mark.parametrize("name", HEADS)
+
+
+def accuracy(predicted, labels):
+    return (torch.as_tensor(predicted) == labels).double().mean().item()
+
+
+@every_head
+def test_a_head_learns_and_survives_saving(name, tmp_path):
+    (x, y), (queries, truth) = class_histograms(30), class_histograms(30)
+    head = HEADS[name]().fit(x, y)
+    state = {key: value.clone() for key, value in head.state_dict().items()}
+    assert accuracy(head.predict(queries), truth) > 0.9
+    assert_close(head.state_dict(), state, rtol=0, atol=0)
+    lbp.save(head, tmp_path / "head")
+    assert torch.equal(lbp.load(tmp_path / "head")(queries), head(queries))
+    assert torch.equal(lbp.load(tmp_path / "head").half()(queries), head(queries))
+    assert head(queries[:0]).shape == (0, 3)
+
+
+@every_head
+def test_shuffled_labels_score_at_chance(name):
+    (x, y), (queries, truth) = class_histograms(60, classes=5), class_histograms(200, classes=5)
+    head = HEADS[name]().fit(x, y[torch.randperm(len(y))])
+    assert accuracy(head.predict(queries), truth[torch.randperm(len(truth))]) == pytest.approx(0.2, abs=0.05)
+
+
+@every_head
+def test_a_class_of_one_an_empty_row_and_a_gap_in_the_labels(name):
+    x, y = class_histograms(12)
+    x[0], y = 0, torch.cat([y[:-1] * 2, torch.tensor([7])])
+    scores = HEADS[name]().fit(x, y)(x)
+    assert not scores.isnan().any()
+    assert set(scores.argmax(1).tolist()) <= {0, 2, 4, 7}
+
+
+@pytest.mark.parametrize("rows", [15, 60], ids=["dual", "primal"])
+def test_linear_svm_solves_scikit_learns_problem(rows):
+    x, y = class_histograms(rows, noise=4)
+    x = x.flatten(1) * 10
+    theirs = svm.LinearSVC(C=1, tol=1e-8, max_iter=10**5).fit(x, y).decision_function(x)
+    np.testing.assert_allclose(lbp.LinearSVM(1, scaling="none").fit(x, y)(x), theirs, atol=0.02)
+
+
+def test_naive_bayes_is_scikit_learns():
+    x, y = class_histograms(20)
+    x, y = x[:-2].flatten(1).double() * 50, y[:-2]
+    for ours, theirs in [
+        (lbp.NaiveBayes(smoothing=1e-2, scaling="none"), naive_bayes.GaussianNB(var_smoothing=1e-2)),
+        (lbp.NaiveBayes("multinomial", scaling="none"), naive_bayes.MultinomialNB()),
+    ]:
+        np.testing.assert_allclose(ours.fit(x, y)(x), theirs.fit(x.numpy(), y).predict_joint_log_proba(x.numpy()))
+
+
+def test_knn_is_scikit_learns_and_breaks_ties_by_the_nearest():
+    (x, y), (queries, _) = class_histograms(30, classes=2, noise=9), class_histograms(30, classes=2, noise=9)
+    theirs = KNeighborsClassifier(5, p=1).fit(x.flatten(1), y).predict(queries.flatten(1))
+    assert lbp.KNN(5, "l1").fit(x, y).predict(queries).tolist() == theirs.tolist()
+    assert torch.equal(lbp.KNN(2).fit(x, y).predict(queries), lbp.KNN(1).fit(x, y).predict(queries))
+
+
+def test_kernel_ridge_is_the_textbook_solution_times_one_factor():
+    x, y = class_histograms(10, noise=4)
+    x = x.flatten(1).double()
+    kernel = rbf_kernel(x, gamma=1 / torch.cdist(x, x).square().mean().item()) + 1
+    theirs = kernel @ np.linalg.solve(kernel + 0.1 * np.eye(30), np.eye(3)[y])
+    ours = lbp.KernelRidge(strength=0.1, gamma=1, scaling="none").fit(x, y)(x).numpy()
+    np.testing.assert_allclose(ours / ours[0, 0], theirs / theirs[0, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("groups", [None, torch.arange(12) // 2, torch.arange(12) % 2], ids=["rows", "pairs", "halves"])
+def test_closed_form_leaving_out_equals_fitting_again(groups):
+    x, targets = torch.randn(12, 4).double(), torch.randn(12, 2).double()
+    basis, roots, _ = torch.linalg.svd(x, full_matrices=False)
+    shrinkage = roots**2 / (roots**2 + 0.5)
+    errors = left_out_errors(basis, shrinkage, targets - basis * shrinkage @ basis.T @ targets, groups)
+    for row, group in enumerate(numbers := torch.arange(12) if groups is None else groups):
+        rest, goal = x[numbers != group], targets[numbers != group]
+        weights = torch.linalg.solve(rest.T @ rest + 0.5 * torch.eye(4), rest.T @ goal)
+        assert_close(errors[row], targets[row] - x[row] @ weights)
+
+
+@pytest.mark.parametrize("landmarks", [4096, 100])
+def test_probabilities_are_calibrated_on_new_rows(landmarks):
+    (x, y), (queries, truth) = class_histograms(200, noise=6), class_histograms(1000, noise=6)
+    confidence, predicted = lbp.KernelRidge(landmarks=landmarks).fit(x, y)(queries).softmax(1).max(1)
+    assert 0.5 < accuracy(predicted, truth) < 0.95
+    for third in confidence.argsort().chunk(3):
+        assert confidence[third].mean().item() == pytest.approx(accuracy(predicted[third], truth[third]), abs=0.08)
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+def test_pca_whitening_is_scikit_learns(shape):
+    x = torch.randn(shape).double()
+    ours = lbp.PCAWhitening(5, power=1, normalize=False).fit(x)(x)
+    np.testing.assert_allclose(ours.abs(), np.abs(PCA(5, whiten=True, svd_solver="full").fit_transform(x)), atol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["wang1k", "Outex_TC_00013"])
+def test_heads_match_scikit_learn_on_real_images(data, name):
+    found = lbp.open_dataset(data / name)
+    (x, y), (queries, truth) = (
+        (lbp.describe_collection(part, lbp.LBPHistogram()), part.labels) for part in map(found.part, ("train", "test"))
+    )
+
+    def roots(rows):
+        return rows.flatten(1).sqrt().numpy()
+
+    def flat(rows):
+        return rows.flatten(1).numpy()
+
+    def minima(rows):
+        return lbp.histogram_intersection(rows, x).numpy()
+
+    for ours, theirs, prepare in [
+        (lbp.LinearSVM(), svm.LinearSVC(), roots),
+        (lbp.KernelSVM("rbf"), svm.SVC(C=100), roots),
+        (lbp.KernelSVM("intersection"), svm.SVC(C=100, kernel="precomputed"), minima),
+        (lbp.NaiveBayes(), naive_bayes.GaussianNB(var_smoothing=1e-3), roots),
+        (lbp.NaiveBayes("multinomial"), naive_bayes.MultinomialNB(), lambda rows: flat(rows) * 2**14),
+    ]:
+        peer = accuracy(theirs.fit(prepare(x), y).predict(prepare(queries)), truth)
+        assert accuracy(ours.fit(x, y).predict(queries), truth) >= peer - 0.01, ours
+
+
+def test_scores_are_the_mean_over_pairs():
+    x, y = class_histograms(4)
+    y[-1] = 3  # a class of one has no pair
+    by_class = [
+        torch.stack([a.minimum(b).sum(1) for a, b in itertools.combinations(x[y == label], 2)]).mean(0)
+        for label in range(3)
+    ]
+    assert_close(lbp.histogram_scores(x * 500, y), torch.stack(by_class).mean(0))
+
+
+def test_only_similarity_favours_a_constant_histogram():
+    x, y = class_histograms(10)
+    x[:, 2] = 1 / 16
+    assert lbp.HistogramSelector(1).fit(x, y).kept.tolist() == [2]
+    assert lbp.HistogramSelector(3, "separation").fit(x, y).ranking[-1] == 2
+    assert lbp.separation_scores(x, y)[2] == 0
+
+
+def test_greedy_selection_passes_over_a_duplicate():
+    y = torch.arange(4).repeat(15)
+    first, second = (torch.eye(2)[bit] + noise * torch.rand(60, 2) for bit, noise in ((y % 2, 0.1), (y // 2, 0.5)))
+    x = torch.stack([first, first, second], dim=1)
+    assert 2 in lbp.HistogramSelector(2, "greedy").fit(x, y).kept
+    assert 2 not in lbp.HistogramSelector(2, "separation").fit(x, y).kept
+
+
+def test_one_group_or_one_image_per_class_still_gives_a_good_model():
+    x, y = class_histograms(10)
+    for kind in (lbp.KernelRidge, lbp.HistogramSelector):
+        assert_close(kind().fit(x, y, groups=y)(x), kind().fit(x, y)(x))
+    assert lbp.KernelRidge().fit(x[:3], y[:3])(x[:3]).softmax(1).diagonal().min() > 0.9
+
+
+def test_the_curve_leaves_out_whole_groups():
+    x, y = torch.rand(60, 2, 8).repeat(2, 1, 1), torch.arange(4).repeat(30)
+    assert lbp.HistogramSelector().fit(x, y).curve.tolist() == [1, 1]  # each row finds its own copy
+    assert lbp.HistogramSelector().fit(x, y, groups=torch.arange(60).repeat(2)).curve.max() < 0.5
