@@ -1,7 +1,7 @@
 """The checks on arguments, so that all of them fail in the same words."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
 import torch
@@ -16,6 +16,15 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 def check_count(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
+
+
+def per_axis(name: str, value: int | Sequence[int]) -> tuple[int, int]:
+    sizes = value if isinstance(value, Sequence) else (value, value)
+    if len(sizes) != 2:
+        raise ValueError(f"{name} must be one number or (rows, columns), got {value!r}")
+    for size in sizes:
+        check_count(name, size)
+    return int(sizes[0]), int(sizes[1])
 
 
 def check_number(name: str, value: object) -> None:

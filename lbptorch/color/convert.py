@@ -1,6 +1,6 @@
 """Batches of images to planes: whole levels for hard codes, unrounded shares for soft ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -12,21 +12,53 @@ from lbptorch.color.fused import fused_levels
 from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype, nearest_8_bit
 from lbptorch.color.spaces import HALF_LEVEL, SPACES
 from lbptorch.color.table import color_table
-from lbptorch.kernels.dispatch import choose_backend, define_op, kernels, routed
+from lbptorch.kernels.dispatch import choose_backend, define_op, is_exporting_to_onnx, kernels
 from lbptorch.kernels.fallback import on_any_device
+from lbptorch.kernels.self_check import check_colours
 
 _PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**22}
 
 
+BANDS = "bands"  # stands for a space: any number of channels, each only rounded to levels
+CHANNELS_LAST_HINT = "it looks like HWC (channels last), so use movedim(-1, -3) to get (C, H, W)"
+
+
+def check_dtype(dtype: torch.dtype) -> None:
+    if dtype not in (torch.uint8, torch.uint16) and not dtype.is_floating_point:
+        raise TypeError(f"images must have the dtype uint8, uint16 or float, got {dtype}")
+
+
+def check_colour_images(shape: Sequence[int], dtype: torch.dtype, space: str) -> None:
+    """``shape`` is (C, H, W)."""
+    check_dtype(dtype)
+    if shape[0] != 3 and (shape[0] != 1 or space != "gray"):
+        hint = "; use space='gray' for one channel, or space=None for any number"
+        if shape[2] in (1, 3, 4):
+            hint = f" in an image of shape {tuple(shape)}; {CHANNELS_LAST_HINT}"
+        raise ValueError(f"space={space!r} needs 3 channels (RGB), got {shape[0]}{hint}")
+
+
 def to_levels(images: Tensor, space: str, backend: str) -> Tensor:
     """(N, 3, H, W) RGB to uint8 planes, or to uint16 planes from uint16."""
+    check_colour_images(images.shape[1:], images.dtype, space)
+    if is_exporting_to_onnx() or (is_unchanged(images, space) and not images.is_floating_point()):
+        return level_planes(images.detach(), space, backend)
+    return _levels_op(images.detach(), space, backend)
+
+
+def level_planes(images: Tensor, space: str, backend: str) -> Tensor:
+    """As :func:`to_levels`, inside an op, for images that have been checked."""
+    if space == BANDS:
+        return level_planes(images.flatten(0, 1)[:, None], "gray", backend).view(images.shape)
     if is_unchanged(images, space) and not images.is_floating_point():
         return images
-    return _levels_op(images.detach(), space, backend)
+    return exact_levels(images, space) if torch.compiler.is_compiling() else _levels(images, space, backend)
 
 
 def to_shares(images: Tensor, space: str | None) -> Tensor:
     """Images to float planes in which 1 is the full range, differentiably and unrounded."""
+    if space is not None:
+        check_colour_images(images.shape[1:], images.dtype, space)
     if not images.is_floating_point():
         images = images.float() / full_scale(images.dtype)
     elif images.dtype != torch.float64:
@@ -63,7 +95,7 @@ def _empty_levels(images: Tensor, space: str, backend: str) -> Tensor:
     return images.new_empty(shape, dtype=level_dtype(images.dtype))
 
 
-@on_any_device("colours")
+@on_any_device(check_colours)
 def _levels(images: Tensor, space: str, backend: str) -> Tensor:
     backend, planes, in_range = choose_backend(backend, images.device) if images.numel() else "reference", None, False
     if backend == "numba":
@@ -105,8 +137,4 @@ def _parts(images: Tensor) -> Iterator[tuple[slice, ...]]:
             yield slice(first, first + together), slice(None), slice(top, top + rows)
 
 
-_levels_op = routed(
-    define_op("levels(Tensor images, str space, str backend) -> Tensor", _levels, _empty_levels),
-    _levels,
-    lambda images, space, _: exact_levels(images, space),
-)
+_levels_op = define_op("levels(Tensor images, str space, str backend) -> Tensor", _levels, _empty_levels)

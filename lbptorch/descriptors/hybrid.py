@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lbptorch.color.convert import to_shares
 from lbptorch.descriptors.base import Descriptor
-from lbptorch.functional.color import soft_planes
 
 
 class WithTexture(nn.Module):
@@ -26,7 +26,7 @@ class WithTexture(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if not isinstance(images, Tensor):
             raise TypeError("WithTexture takes a batch as one tensor; resize or crop the images to one size")
-        learnt = self.backbone(images if images.is_floating_point() else soft_planes(images, None)).flatten(1)
+        learnt = self.backbone(images if images.is_floating_point() else to_shares(images, None)).flatten(1)
         roots = (self.texture(images).flatten(1) + 1e-6).sqrt()  # the root is infinitely steep at 0
         return torch.cat([learnt, self._normalized(roots)], dim=1)
 

@@ -1,97 +1,99 @@
 """The settings of the LBP operator and of its soft form, which several layers share."""
 
+from __future__ import annotations  # torch 2.9 cannot trace "|" in a nested function's annotations
+
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lbptorch._utils.checks import check_choice, check_count, check_number
-from lbptorch.color.spaces import SPACES, space_name
-from lbptorch.descriptors.base import HistogramLayer, Planes
-from lbptorch.functional.lbp import check_softness, hard_histograms, soft_histograms
-from lbptorch.kernels import ops
-from lbptorch.kernels.dispatch import BACKENDS
+from lbptorch._utils.checks import check_number, per_axis
+from lbptorch.color.convert import to_shares
+from lbptorch.descriptors.base import picked, side_by_side
+from lbptorch.descriptors.layer import HistogramLayer
+from lbptorch.descriptors.planes import OnPlanes
+from lbptorch.engine.checks import check_channels
+from lbptorch.engine.counts import Count
+from lbptorch.engine.inputs import Images, map_to_rows
+from lbptorch.engine.windows import Windows
+from lbptorch.functional.lbp import lbp_counts
+from lbptorch.functional.soft import check_softness, soft_histograms, straight_through_to
 from lbptorch.kernels.soft_ops import check_affordable
+from lbptorch.patterns.mapping import check_bins
 from lbptorch.patterns.pairs import Pairs, channel_pairs
 from lbptorch.patterns.pattern import Pattern, make_patterns
 
 _ANY_CHANNELS = 2**31
 
 
-class Operator(nn.Module):
+class Operator(OnPlanes):
     """Holds and checks the arguments of :func:`lbp_codes`, for one scale or several."""
+
+    skip_zero, normalize, grid = False, True, (1, 1)
 
     def _set_operator(
         self,
-        space: str | None,
         pairs: Pairs,
         points: int | Sequence[int],
         radius: float | Sequence[float],
         shape: str,
         mapping: str | Sequence[str],
         border: str,
-        in_channels: int | None,
-        backend: str,
     ) -> None:
-        check_choice("backend", backend, BACKENDS)
-        if in_channels is not None:
-            check_count("in_channels", in_channels)
-        self.space = None if space is None else space_name(space)
         self.pairs: Pairs = pairs if isinstance(pairs, str) else tuple(channel_pairs(pairs, _ANY_CHANNELS))
         self.points = tuple(points) if isinstance(points, Sequence) else points
         self.radius = tuple(radius) if isinstance(radius, Sequence) else radius
         self.mapping: Any = tuple(mapping) if isinstance(mapping, (list, tuple)) else mapping
         self.shape, self.border = shape, border
-        self.in_channels, self.backend = in_channels, backend
-        self._trial_patterns()
+        self._patterns(self._trial_channels())
 
-    def _patterns(
-        self,
-        channels: int,
-        grid: int | Sequence[int] = 1,
-        cell_size: int | Sequence[int] | None = None,
-        skip_zero: bool = False,
-    ) -> tuple[Pattern, ...]:
-        options = channels, self.pairs, self.shape, self.points, self.radius, self.mapping, self.border
-        return make_patterns(*options, grid, cell_size, skip_zero)
+    def _patterns(self, channels: int | None) -> tuple[Pattern, ...]:
+        options = self.pairs, self.shape, self.points, self.radius, self.mapping, self.border
+        return make_patterns(len(self._components(channels)), *options, self.skip_zero)
 
-    def _trial_patterns(
-        self, grid: int | Sequence[int] = 1, cell_size: int | Sequence[int] | None = None
-    ) -> tuple[Pattern, ...]:
-        """Patterns to check the settings with, before the channels of the input are known."""
-        if self.space is None and self.in_channels is None:
-            return self._patterns(1 if isinstance(self.pairs, str) else _ANY_CHANNELS, grid, cell_size)
-        return self._patterns(len(self._components()), grid, cell_size)
+    def _pattern_counts(self, pattern: Pattern, planes: Any) -> list[list[Count]]:
+        """For each pair."""
+        return [[count] for count in lbp_counts(pattern, planes)]
 
-    def _channels_of(self, images: Tensor) -> int:
-        if self.space is not None:
-            return len(SPACES[self.space].ranges)
-        if self.in_channels is not None and images.shape[1] != self.in_channels:
-            raise ValueError(f"expected in_channels={self.in_channels}, got {images.shape[1]} channels")
-        return images.shape[1]
+    def _counts_for(self, channels: int | None) -> Sequence[Count]:
+        names, counts = self._components(channels), []
+        for pattern in self._patterns(channels):
+            by_pair = self._pattern_counts(pattern, partial(self._plane, channels=channels))
+            for centre, around, own in zip(pattern.centres, pattern.neighbours, by_pair, strict=True):
+                name = self._pair_name(names[centre], names[around]) + self._variant_name(pattern)
+                counts += [one._replace(name=f"{name} {one.name}".strip(), grid=self.grid) for one in own]
+        return [count._replace(normalize=self.normalize) for count in counts]
 
-    def _pair_names(self, pattern: Pattern) -> list[str]:
-        names = self._components()
-        return [f"{names[c]},{names[k]}" for c, k in zip(pattern.centres, pattern.neighbours, strict=True)]
+    def _pair_name(self, centre: str, neighbours: str) -> str:
+        return f"{centre},{neighbours}"
 
-    def _components(self) -> list[str]:
-        if self.space is not None:
-            return list(SPACES[self.space].ranges)
-        if self.in_channels is not None:
-            return [str(plane) for plane in range(self.in_channels)]
-        if isinstance(self.pairs, str):
-            raise ValueError("with space=None, give in_channels to know the histograms before the first image")
-        return [str(plane) for plane in range(max(max(pair) for pair in self.pairs) + 1)]
+    def _variant_name(self, pattern: Pattern) -> str:
+        points = f" p={pattern.points}" if isinstance(self.points, tuple) else ""
+        radius = f" r={pattern.radius:g}" if self.radius != 1 else ""
+        return points + radius + (f" {pattern.mapping}" if isinstance(self.mapping, tuple) else "")
+
+    def _channels(self, images: Images) -> int | None:
+        return super()._channels(images) if isinstance(self.pairs, str) else None
+
+    def _components(self, channels: int | None) -> list[str]:
+        is_told_by_pairs = not isinstance(self.pairs, str) and self.space is None
+        return super()._components(max(map(max, self.pairs)) + 1 if is_told_by_pairs else channels)  # type: ignore[arg-type, operator]
+
+    def _trial_channels(self) -> int | None:
+        return super()._trial_channels() if isinstance(self.pairs, str) else None
 
 
 class CountingOperator(Operator, HistogramLayer):
     """Adds the arguments of :func:`lbp_histogram` that decide how codes are counted."""
 
+    keep: tuple[int, ...] | None = None
+
     def _set_counting(
         self,
-        patterns: Sequence[Pattern],
+        grid: int | Sequence[int],
         skip_zero: bool,
         temperature: float | None,
         learn_temperature: bool,
@@ -103,13 +105,13 @@ class CountingOperator(Operator, HistogramLayer):
         check_number("lean", lean)
         if learn_temperature and temperature is None:
             raise ValueError("learn_temperature needs a temperature to start from")
-        for pattern in patterns:
-            pattern.check_countable()
-            if temperature is not None:
-                check_affordable(pattern)
-        self.skip_zero, self.normalize = skip_zero, normalize
+        self.grid, self.skip_zero, self.normalize = per_axis("grid", grid), skip_zero, normalize
         self.temperature, self.learn_temperature = temperature, learn_temperature
         self.lean, self.straight_through = lean, straight_through
+        for pattern in self._patterns(self._trial_channels()):
+            check_bins(pattern.bins)
+            if temperature is not None:
+                check_affordable(pattern)
         self.log_temperature = nn.Parameter(torch.empty(())) if learn_temperature else None
         self.reset_parameters()
 
@@ -123,26 +125,33 @@ class CountingOperator(Operator, HistogramLayer):
             return self.temperature
         return self.log_temperature.to(torch.promote_types(self.log_temperature.dtype, torch.float32)).exp()
 
-    def _count_all(self, planes: Planes, mask: Tensor | None, patterns: Sequence[Pattern]) -> list[Tensor]:
-        """The histograms of each pattern. Those that differ only in their mapping share one pass."""
-        if not isinstance(self.mapping, tuple):
-            return [self._count(planes, mask, pattern) for pattern in patterns]
-        results, unmapped = [], [pattern.unmapped() for pattern in patterns]
-        counted: tuple[Pattern, Tensor] | None = None
-        for pattern, plain in zip(patterns, unmapped, strict=True):
-            if self.temperature is not None or pattern.points > 8 or unmapped.count(plain) == 1:
-                results.append(self._count(planes, mask, pattern))
-                continue
-            if counted is None or counted[0] != plain:
-                hard = planes.hard(self.space, self.backend)
-                counted = plain, hard_histograms(hard, mask, planes.layout, plain, self.backend, normalize=False)
-            results.append(ops.mapped(counted[1], self.normalize, self.backend, pattern))
-        return results
+    @property
+    def is_declared(self) -> bool:
+        return self.temperature is None
 
-    def _count(self, planes: Planes, mask: Tensor | None, pattern: Pattern) -> Tensor:
-        temperature = self.current_temperature()
-        options = pattern, self.backend, self.normalize
-        if temperature is None:
-            return hard_histograms(planes.hard(self.space, self.backend), mask, planes.layout, *options)
-        hard = planes.hard(self.space, self.backend) if self.straight_through else None
-        return soft_histograms(planes.soft(self.space), mask, *options, temperature, self.lean, hard)
+    def histograms(self, images: Images, mask: Images | None, windows: Windows | None) -> Tensor:
+        if self.temperature is None:
+            return HistogramLayer.histograms(self, images, mask, windows)
+        soft = map_to_rows(lambda batch, selected: self._soft(batch, selected, windows), images, mask)
+        if not self.straight_through:
+            return soft
+        return straight_through_to(soft, HistogramLayer.histograms(self, images, mask, windows))
+
+    def _soft(self, batch: Tensor, mask: Tensor | None, windows: Windows | None) -> Tensor:
+        """Computes only the pairs that are kept."""
+        if self.space is None and self.in_channels is not None:
+            check_channels(batch.shape[1:], expected=(self.in_channels,))
+        if windows is not None and self.grid != (1, 1):
+            raise ValueError("a descriptor with a grid has cells already, and cannot be pooled")
+        planes, patterns = to_shares(batch, self.space), self._patterns(self._channels(batch))
+        options = windows or self.grid, self.backend, self.normalize, self.current_temperature(), self.lean
+        cells, found, computed = self.grid[0] * self.grid[1], [], []
+        for variant, pattern in enumerate(patterns):
+            first, pairs = variant * pattern.pair_count, list(range(pattern.pair_count))
+            if self.keep is not None:
+                pairs = [pair for pair in pairs if first + pair in [position // cells for position in self.keep]]
+            if pairs:
+                found.append(soft_histograms(planes, mask, pattern.with_pairs(pairs), *options))
+                computed += [(first + pair) * cells + cell for pair in pairs for cell in range(cells)]
+        positions = None if self.keep is None else [computed.index(position) for position in self.keep]
+        return picked(side_by_side(found, max([pattern.bins for pattern in patterns])), positions)

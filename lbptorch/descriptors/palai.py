@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from lbptorch._utils.checks import check_number
+from lbptorch.color.convert import to_levels
 from lbptorch.color.spaces import HALF_LEVEL
-from lbptorch.descriptors.base import Planes
 from lbptorch.descriptors.lbp import LBPHistogram
+from lbptorch.engine.inputs import Images, map_to_rows
+from lbptorch.engine.windows import Windows
 from lbptorch.functional.saliency import saliency_map
 
 
@@ -44,8 +46,8 @@ class LBPNZ(LBPHistogram):
             straight_through=straight_through, normalize=normalize, keep=keep, backend=backend,
         )  # fmt: skip
 
-    def all_names(self) -> list[str]:
-        return [name.partition(",")[2] for name in super().all_names()]
+    def _pair_name(self, centre: str, neighbours: str) -> str:
+        return neighbours
 
 
 class LBPSM(LBPHistogram):
@@ -63,9 +65,14 @@ class LBPSM(LBPHistogram):
         check_number("threshold", threshold)
         self.threshold = threshold
 
-    def takes_strips(self) -> bool:
+    @property
+    def is_declared(self) -> bool:
         return False
 
-    def describe(self, planes: Planes, mask: Tensor | None, wanted: Sequence[int] | None) -> Tensor:
-        salient = saliency_map(planes.hard("gray", self.backend))[:, 0] >= self.threshold
-        return super().describe(planes, salient if mask is None else salient & mask, wanted)
+    def histograms(self, images: Images, mask: Images | None, windows: Windows | None) -> Tensor:
+        return map_to_rows(lambda batch, selected: self._of_salient(batch, selected, windows), images, mask)
+
+    def _of_salient(self, batch: Tensor, mask: Tensor | None, windows: Windows | None) -> Tensor:
+        grey = to_levels(batch, "gray", self.backend)
+        salient = saliency_map(grey)[:, 0] >= self.threshold
+        return super().histograms(grey, salient if mask is None else salient & mask, windows)

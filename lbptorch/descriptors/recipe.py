@@ -2,8 +2,9 @@
 
 from torch import nn
 
-from lbptorch.descriptors.base import Descriptor, Join
+from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.color_histogram import ColorHistogram
+from lbptorch.descriptors.join import Join
 from lbptorch.descriptors.lbp import LBPHistogram
 
 _RADII, _MAPPINGS = (1, 2, 4), ("uniform", "ri")

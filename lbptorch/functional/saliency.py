@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lbptorch.functional.batching import Images, map_to_maps
-from lbptorch.functional.color import hard_planes
+from lbptorch.color.convert import to_levels
+from lbptorch.engine.inputs import Images, map_to_maps
 
 _SIDE, _BLUR = 64, 2.5
 
@@ -21,7 +21,7 @@ def saliency_map(images: Images) -> Any:
 
 
 def _saliency(batch: Tensor) -> Tensor:
-    grey = hard_planes(batch, "gray", "auto").float()
+    grey = to_levels(batch, "gray", "auto").float()
     if not len(grey):
         return grey
     with torch.autocast("cpu" if grey.is_meta else grey.device.type, enabled=False):

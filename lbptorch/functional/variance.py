@@ -2,16 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
-from lbptorch._utils.checks import check_finite
-from lbptorch.functional.batching import Images, map_to_maps
-from lbptorch.functional.lbp import KERNEL_DTYPES, check_planes
-from lbptorch.kernels.dispatch import is_unobserved, kernels
-from lbptorch.kernels.reference.lbp import windows
-from lbptorch.kernels.reference.soft import interpolated
+from lbptorch.engine.checks import check_channels, check_pixels
+from lbptorch.engine.inputs import Images, map_to_maps
+from lbptorch.kernels.variance_op import variances
 from lbptorch.patterns.pattern import make_pattern
 
 
@@ -23,30 +18,16 @@ def lbp_variance(
     The arguments are those of :func:`lbp_codes`. The result is (N, C, H', W'), in the planes' own units
     squared, and differentiable.
 
+    >>> import torch
     >>> lbp_variance(torch.tensor([[[0, 0, 0], [0, 9, 4], [4, 4, 4]]])).item()
     4.0
     """
 
     def measure(batch: Tensor, _: object) -> Tensor:
         pattern = make_pattern(batch.shape[1], "within", shape, points, radius, "riu2", border)
-        check_planes(batch, pattern)
-        if not torch.compiler.is_compiling() and not batch.is_meta:
-            check_finite(batch, "the image")
-        if is_unobserved(batch) and batch.is_cpu and batch.numel() and not _has_gradient(batch):
-            return kernels("variance", "numba", batch.device).variances(
-                batch if batch.dtype in KERNEL_DTYPES else batch.float(), pattern
-            )
-        around = windows(batch if batch.dtype == torch.float64 else batch.float(), pattern)
-        # Taken from the first neighbour, the sums hardly cancel, and are exact for 8-bit data on the square.
-        first = interpolated(around, pattern.samples[0])
-        sums, squares = torch.zeros_like(first), torch.zeros_like(first)
-        for sample in pattern.samples[1:]:
-            step = interpolated(around, sample) - first
-            sums, squares = sums.add_(step), squares.addcmul_(step, step)
-        return (squares - sums * sums / points) / points
+        check_channels(batch.shape[1:])
+        pattern.check_fits(*batch.shape[2:])
+        check_pixels(*batch.shape[2:])
+        return variances(batch, pattern)
 
     return map_to_maps(measure, planes)
-
-
-def _has_gradient(planes: Tensor) -> bool:
-    return planes.requires_grad or unpack_dual(planes).tangent is not None

@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from lbptorch._utils.checks import check_choice
 
@@ -35,29 +34,9 @@ def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) ->
     return getattr(torch.ops.lbptorch, name).default
 
 
-def routed(op: Callable[..., Any], run: Callable[..., Any], definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Call an op without gradients, or skip the dispatcher and ``run`` it. ONNX export gets the ``definition``."""
-
-    def call(*arguments: Any) -> Any:
-        if is_unobserved(arguments[0]):
-            return run(*arguments)
-        return (definition if torch.onnx.is_in_onnx_export() else op)(*arguments)
-
-    return call
-
-
-def is_unobserved(tensor: Tensor) -> bool:
-    """Whether nothing traces, transforms or profiles calls. The dispatcher takes longer than a small image does."""
-    return not (
-        torch.compiler.is_compiling()
-        or type(tensor) is not Tensor
-        or tensor.is_meta
-        or torch.overrides.has_torch_function_unary(tensor)
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd._profiler_enabled()
-    )
+def is_exporting_to_onnx() -> bool:
+    """Then the definitions in plain torch stand in for the ops."""
+    return torch.compiler.is_compiling() and torch.onnx.is_in_onnx_export()
 
 
 @cache

@@ -11,15 +11,15 @@ from torch import Tensor
 from lbptorch._utils.devices import CPU, warn_of_fallback
 from lbptorch._utils.once import in_new_thread, once
 from lbptorch.kernels.dispatch import TritonFailure
-from lbptorch.kernels.self_check import check_triton
+from lbptorch.kernels.self_check import Check
 
 T = TypeVar("T")
 
 _failures: dict[torch.device, Exception] = {}
 
 
-def on_any_device(check: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """For the body of an op, which has an argument ``backend``. Triton must first pass the self-check named."""
+def on_any_device(*checks: Check) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """For the body of an op, which has an argument ``backend``. Triton must first pass these self-checks."""
 
     def decorate(run: Callable[..., T]) -> Callable[..., T]:
         place = list(signature(run).parameters).index("backend")
@@ -29,7 +29,7 @@ def on_any_device(check: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
             if arguments[0].is_cpu or arguments[place] != "auto":
                 return run(*arguments)
             device = arguments[0].device
-            if device.type == "cuda" and device not in _failures and _passes(check, device):
+            if device.type == "cuda" and device not in _failures and all(_passes(check, device) for check in checks):
                 try:
                     return run(*arguments[:place], "triton", *arguments[place + 1 :])
                 except TritonFailure as error:  # other settings compile to another kernel
@@ -43,9 +43,9 @@ def on_any_device(check: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
 
 
 @once
-def _passes(check: str, device: torch.device) -> bool:
+def _passes(check: Check, device: torch.device) -> bool:
     try:
-        in_new_thread(check_triton, check, device)
+        in_new_thread(check, device)
     except Exception as error:  # even importing Triton can fail in any way
         _distrust(device, error)
         return False

@@ -11,6 +11,7 @@ from lbptorch._utils.checks import check_finite
 from lbptorch.kernels.dispatch import choose_backend, define_op, kernels
 from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.metrics import MEASURES
+from lbptorch.kernels.self_check import check_distances
 
 _TILE = {"cpu": (512, 2**20), "cuda": (4096, 2**26)}  # most queries, most pairs
 _GALLERY_VALUES_AT_ONCE = 2**26
@@ -48,7 +49,7 @@ def _empty_distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, 
     return x.new_empty(x.shape[0], y.shape[0])
 
 
-@on_any_device("distances")
+@on_any_device(check_distances)
 def _distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backend: str) -> Tensor:
     choose_backend(backend, x.device)
     check_features(x, y, weights, metric)
@@ -73,7 +74,7 @@ def _empty_nearest(
     return x.new_empty(x.shape[0], k), x.new_empty((x.shape[0], k), dtype=torch.int64)
 
 
-@on_any_device("distances")
+@on_any_device(check_distances)
 def _nearest(
     x: Tensor,
     y: Tensor,

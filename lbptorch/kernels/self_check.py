@@ -7,17 +7,25 @@ from torch import Tensor
 
 from lbptorch._utils.devices import CPU
 from lbptorch.kernels.dispatch import TritonFailure, kernels
-from lbptorch.kernels.reference import distance, lbp, soft, tally
+from lbptorch.kernels.reference import distance, soft
+from lbptorch.patterns.cells import Axis
 from lbptorch.patterns.pattern import make_pattern
 
 Results = Iterator[tuple[Tensor, Tensor]]  # Triton's, and what it should be
+Check = Callable[[torch.device], None]
 
 
-def check_triton(name: str, device: torch.device) -> None:
-    for found, expected in CHECKS[name](device):
-        tolerance = 1e-3 if expected.is_floating_point() else 0
-        if not torch.allclose(found.cpu(), expected, rtol=tolerance, atol=tolerance):
-            raise TritonFailure(f"Triton's kernel for {name} gave a wrong result in its self-check")
+def self_check(name: str) -> Callable[[Callable[[torch.device], Results]], Check]:
+    def decorate(results: Callable[[torch.device], Results]) -> Check:
+        def check(device: torch.device) -> None:
+            for found, expected in results(device):
+                tolerance = 1e-3 if expected.is_floating_point() else 0
+                if not torch.allclose(found.cpu(), expected, rtol=tolerance, atol=tolerance):
+                    raise TritonFailure(f"Triton's kernel for {name} gave a wrong result in its self-check")
+
+        return check
+
+    return decorate
 
 
 def _random(levels: int, *shape: int) -> Tensor:
@@ -25,55 +33,33 @@ def _random(levels: int, *shape: int) -> Tensor:
     return torch.randint(levels, shape, generator=generator, dtype=torch.uint8, device=CPU)
 
 
-def _images() -> Tensor:
-    """With ties, and of a size that fills some of a kernel's blocks and strips, and not the last."""
+def sample_images() -> Tensor:
+    """With ties, and of a size that fills some of a kernel's blocks, and not the last."""
     return _random(16, 2, 3, 37, 45) * 17
 
 
-def _codes(device: torch.device) -> Results:
-    images, pattern = _images(), make_pattern(3, "within", "square", 8, 1, "none", "reflect")
-    yield kernels("lbp", "triton", device).codes(images.to(device), pattern), lbp.codes(images, pattern)
-
-
-def _histograms(device: torch.device) -> Results:
-    images, pattern = _images(), make_pattern(3, "all", "square", 8, 1, "none", "reflect")
-    yield kernels("lbp", "triton", device).counts(images.to(device), None, pattern), lbp.counts(images, None, pattern)
-
-
-def _values(device: torch.device) -> Results:
-    found = kernels("tally", "triton", device).value_counts(_images().to(device), None, 64)
-    yield found, tally.value_counts(_images(), None, 64)
-
-
-def _colours(device: torch.device) -> Results:
+@self_check("colours")
+def check_colours(device: torch.device) -> Results:
     """In a table that gives each colour back, backwards. Little red keeps it small."""
-    images, table = _images(), ~torch.arange(2**18, dtype=torch.int32, device=device)
+    images, table = sample_images(), ~torch.arange(2**18, dtype=torch.int32, device=device)
     images[:, 0] %= 4
     yield kernels("lookup", "triton", device).lookup(images.to(device), table, 3), images.flip(1)
 
 
-def _soft_histograms(device: torch.device) -> Results:
+@self_check("soft histograms")
+def check_soft_histograms(device: torch.device) -> Results:
     module, pattern = kernels("soft", "triton", device), make_pattern(3, "within", "square", 8, 1, "none", "valid")
     planes, gradient = _random(4, 1, 3, 11, 13).float(), _random(2, 1, 3, 1, 256).float()
-    lean = planes.new_tensor(0.5)
-    on_device = planes.to(device), lean.to(device), None, pattern
-    counts = soft.soft_counts(planes.requires_grad_(), lean.requires_grad_(), None, pattern)
+    lean, cells = planes.new_tensor(0.5), (Axis(0, 0, 1),) * 2
+    on_device = planes.to(device), lean.to(device), None, pattern, cells
+    counts = soft.soft_counts(planes.requires_grad_(), lean.requires_grad_(), None, pattern, cells)
     yield module.soft_counts(*on_device), counts
     gradients = torch.autograd.grad(counts, (planes, lean), gradient)
     yield from zip(module.soft_gradients(gradient.to(device), *on_device), gradients, strict=True)
 
 
-def _distances(device: torch.device) -> Results:
+@self_check("distances")
+def check_distances(device: torch.device) -> Results:
     x, y = _random(256, 150, 45).float().split([19, 131])
     found = kernels("distance", "triton", device).pair_sums(x.to(device), y.to(device), None, "minimum")
     yield found, distance.pair_sums(x, y, None, "minimum")
-
-
-CHECKS: dict[str, Callable[[torch.device], Results]] = {
-    "codes": _codes,
-    "histograms": _histograms,
-    "values": _values,
-    "colours": _colours,
-    "soft histograms": _soft_histograms,
-    "distances": _distances,
-}

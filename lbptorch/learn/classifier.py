@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from lbptorch._utils.modules import Configured
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.recipe import color_texture
-from lbptorch.functional.batching import Images
+from lbptorch.engine.inputs import Images
 from lbptorch.functional.labels import Labels
 from lbptorch.learn.base import Fitted
 from lbptorch.learn.kernel_ridge import KernelRidge

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lbptorch._utils.modules import Configured
 from lbptorch._utils.remarks import remark
-from lbptorch.functional.batching import Images
+from lbptorch.engine.inputs import Images
 from lbptorch.learn.value_ranges import (
     SHARES,
     SIGNED,

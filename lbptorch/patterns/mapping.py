@@ -10,9 +10,26 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from lbptorch._utils.checks import check_choice, check_count
 from lbptorch._utils.once import once
 
 MAX_POINTS = {"none": 63, "uniform": 64, "riu2": 64, "ri": 24}
+MAX_BINS = 2**20  # of a histogram; code maps may have more
+
+
+def check_mapping(mapping: str, points: int) -> None:
+    check_choice("mapping", mapping, MAX_POINTS)
+    check_count("points", points)
+    if points > MAX_POINTS[mapping]:
+        raise ValueError(f"mapping={mapping!r} takes at most {MAX_POINTS[mapping]} points, got {points}")
+
+
+def check_bins(bins: int) -> None:
+    if bins > MAX_BINS:
+        raise ValueError(
+            f"these codes need {bins} bins, and a histogram holds at most {MAX_BINS}; "
+            "use mapping='uniform' or 'riu2', or fewer points"
+        )
 
 
 def bin_count(mapping: str, points: int) -> int:

@@ -4,6 +4,8 @@ import math
 from functools import cache
 from typing import NamedTuple
 
+from lbptorch._utils.checks import check_choice, check_count, check_positive
+
 SHAPES = ("square", "circle")
 
 # The most precision with which a weighted sum of uint8 values still fits 32 bits.
@@ -30,13 +32,23 @@ class Sample(NamedTuple):
         return len(set(self.offsets)) == 1
 
 
+def check_ring(shape: str, points: int, radius: float) -> None:
+    check_choice("shape", shape, SHAPES)
+    check_count("points", points)
+    check_positive("radius", radius)
+    if shape == "square" and (points != 8 or radius != int(radius)):
+        raise ValueError(
+            f"the square has 8 points and a whole radius; use shape='circle' for points={points}, radius={radius}"
+        )
+
+
 @cache
 def samples(shape: str, points: int, radius: float) -> tuple[Sample, ...]:
     """The neighbours, from bit 0 upwards."""
     if shape == "square":
-        return tuple(_sample(row * radius, column * radius) for row, column in _SQUARE)
+        return tuple(sample_at(row * radius, column * radius) for row, column in _SQUARE)
     angles = (2 * math.pi * bit / points for bit in range(points))
-    return tuple(_sample(-radius * math.sin(angle), radius * math.cos(angle)) for angle in angles)
+    return tuple(sample_at(-radius * math.sin(angle), radius * math.cos(angle)) for angle in angles)
 
 
 def ring_order(shape: str, points: int) -> tuple[int, ...]:
@@ -44,7 +56,7 @@ def ring_order(shape: str, points: int) -> tuple[int, ...]:
     return _SQUARE_RING if shape == "square" else tuple(range(points))
 
 
-def _sample(row: float, column: float) -> Sample:
+def sample_at(row: float, column: float) -> Sample:
     offsets, weights = [], []
     for row_step, row_share in _pixels_around(row):
         for column_step, column_share in _pixels_around(column):

@@ -1,4 +1,4 @@
-"""Everything that a kernel needs to know besides the pixels."""
+"""The LBP operator as plain data: which pairs of planes, which neighbours, which mapping and border."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,17 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lbptorch._utils.checks import check_choice, check_count, check_positive
-from lbptorch.patterns.layout import BORDERS, cell_edge
-from lbptorch.patterns.mapping import MAX_POINTS, bin_count, bin_table, keyed_by_run
-from lbptorch.patterns.neighbourhood import SHAPES, Sample, ring_order, samples
+from lbptorch._utils.checks import check_choice
+from lbptorch.patterns.borders import BORDERS, check_fits
+from lbptorch.patterns.mapping import bin_count, bin_table, check_mapping, keyed_by_run
+from lbptorch.patterns.neighbourhood import Sample, check_ring, ring_order, samples
 from lbptorch.patterns.pairs import Pairs, channel_pairs
-
-MAX_BINS = 2**20
 
 
 class Pattern(NamedTuple):
-    """One operator and the cells that it is counted in. Build it with :func:`make_pattern`.
+    """One operator. Build it with :func:`make_pattern`.
 
     The fields are plain values, so that a pattern passes through ``torch.library`` unpacked.
     """
@@ -31,8 +29,6 @@ class Pattern(NamedTuple):
     radius: float
     mapping: str
     border: str
-    grid: tuple[int, ...]
-    cell_size: tuple[int, ...]
     skip_zero: bool
 
     @property
@@ -71,52 +67,17 @@ class Pattern(NamedTuple):
             return np.empty(0, np.int32)
         return bin_table(self.mapping, ring_order(self.shape, self.points))
 
-    @property
-    def code_dtype(self) -> torch.dtype:
-        return torch.uint8 if self.bins <= 2**8 else torch.int32 if self.bins <= 2**31 else torch.int64
-
     def with_pairs(self, positions: Sequence[int]) -> "Pattern":
         centres, neighbours = [self.centres[p] for p in positions], [self.neighbours[p] for p in positions]
         return Pattern(tuple(centres), tuple(neighbours), *self[2:])
-
-    def unmapped(self) -> "Pattern":
-        return Pattern(*self[:5], "none", *self[6:])
 
     def map_size(self, height: int, width: int) -> tuple[int, int]:
         """The size of the code map of an image."""
         lost = 2 * (self.margin - self.padding)
         return height - lost, width - lost
 
-    def cells(self, height: int, width: int) -> tuple[int, int]:
-        """The rows and columns of cells in an image."""
-        if not self.cell_size[0]:
-            return self.grid[0], self.grid[1]
-        rows, columns = self.map_size(height, width)
-        return rows // self.cell_size[0], columns // self.cell_size[1]
-
-    def edges(self, height: int, width: int) -> list[list[int]]:
-        """The row edges and the column edges of the cells, on the code map."""
-        axes = zip(self.map_size(height, width), self.cells(height, width), self.cell_size, strict=True)
-        return [[cell_edge(cell, length, cells, size) for cell in range(cells + 1)] for length, cells, size in axes]
-
-    def check_countable(self) -> None:
-        if self.points > 8 and self.bins > MAX_BINS:
-            raise ValueError(
-                f"{self.points} points with mapping={self.mapping!r} need {self.bins} bins, and a histogram "
-                f"holds at most {MAX_BINS}; use mapping='uniform' or 'riu2', or fewer points"
-            )
-
-    def check_fits(self, height: int, width: int) -> None:
-        margin, border = self.margin, self.border
-        for axis, length in ((0, height), (1, width)):
-            smallest = 2 * margin * (border == "valid") + (self.cell_size[axis] or self.grid[axis])
-            if border in ("reflect", "circular"):
-                smallest = max(smallest, margin + (border == "reflect"))
-            if length < smallest:
-                raise ValueError(
-                    f"an image of {height}×{width} is too small: radius {self.radius:g} with "
-                    f"border={self.border!r} and these cells needs {smallest} {('rows', 'columns')[axis]}"
-                )
+    def check_fits(self, height: int, width: int, cells: Sequence[int] = (1, 1)) -> None:
+        check_fits((height, width), (self.margin,) * 4, self.border, cells)
 
 
 def make_patterns(
@@ -127,12 +88,10 @@ def make_patterns(
     radius: float | tuple[float, ...],
     mapping: str | tuple[str, ...],
     border: str,
-    grid: int | Sequence[int] = 1,
-    cell_size: int | Sequence[int] | None = None,
     skip_zero: bool = False,
 ) -> tuple[Pattern, ...]:
     """Check the user's options, and bring them into one form: a pattern for each radius and each mapping."""
-    options = points, radius, mapping, channels, pairs, shape, border, grid, cell_size, skip_zero
+    options = points, radius, mapping, channels, pairs, shape, border, skip_zero
     try:
         return (_variants if torch.compiler.is_compiling() else _remembered_variants)(*options)
     except TypeError:  # a list, which cannot be hashed
@@ -160,33 +119,16 @@ _remembered_variants: Callable[..., tuple[Pattern, ...]] = lru_cache(maxsize=256
 
 
 def _checked_pattern(
-    points: int,
-    radius: float,
-    mapping: str,
-    channels: int,
-    pairs: Pairs,
-    shape: str,
-    border: str,
-    grid: int | Sequence[int],
-    cell_size: int | Sequence[int] | None,
-    skip_zero: bool,
+    points: int, radius: float, mapping: str, channels: int, pairs: Pairs, shape: str, border: str, skip_zero: bool
 ) -> Pattern:
     if torch.compiler.is_compiling():
         from torch.fx.experimental.symbolic_shapes import guard_scalar
 
         # Under dynamic=True a float is traced as a symbol, and torch 2.9 then loses a Pattern's properties.
         radius = guard_scalar(radius)
-    check_choice("shape", shape, SHAPES)
-    check_choice("mapping", mapping, MAX_POINTS)
+    check_ring(shape, points, radius)
+    check_mapping(mapping, points)
     check_choice("border", border, BORDERS)
-    check_count("points", points)
-    check_positive("radius", radius)
-    if shape == "square" and (points != 8 or radius != int(radius)):
-        raise ValueError(
-            f"the square has 8 points and a whole radius; use shape='circle' for points={points}, radius={radius}"
-        )
-    if points > MAX_POINTS[mapping]:
-        raise ValueError(f"mapping={mapping!r} takes at most {MAX_POINTS[mapping]} points, got {points}")
     listed = channel_pairs(pairs, channels)
     return Pattern(
         tuple([centre for centre, _ in listed]),
@@ -196,16 +138,5 @@ def _checked_pattern(
         float(radius),
         mapping,
         border,
-        _per_axis("grid", grid),
-        (0, 0) if cell_size is None else _per_axis("cell_size", cell_size),
         bool(skip_zero),
     )
-
-
-def _per_axis(name: str, value: int | Sequence[int]) -> tuple[int, int]:
-    sizes = value if isinstance(value, Sequence) else (value, value)
-    if len(sizes) != 2:
-        raise ValueError(f"{name} must be one number or (rows, columns), got {value!r}")
-    for size in sizes:
-        check_count(name, size)
-    return int(sizes[0]), int(sizes[1])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lbptorch._utils.modules import evaluating
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.recipe import default_features, is_default
-from lbptorch.functional.batching import Images
+from lbptorch.engine.inputs import Images
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import steps_in, steps_of
 from lbptorch.learn.storage import from_settings, to_settings

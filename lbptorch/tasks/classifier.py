@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torchmetrics import MeanMetric
 
 from lbptorch._utils.checks import check_choice
-from lbptorch.functional.batching import Images
+from lbptorch.engine.inputs import Images
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.selector import HistogramSelector
 from lbptorch.tasks.base import Task, explaining, images_of

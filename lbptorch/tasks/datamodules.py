@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 from lbptorch.data.collection import Collection
 from lbptorch.data.recognize import open_dataset
-from lbptorch.functional.batching import stack
+from lbptorch.engine.inputs import stack
 
 Transforms = Sequence[nn.Module] | nn.Module
 

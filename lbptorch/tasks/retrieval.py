@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lbptorch.descriptors.recipe import color_texture
-from lbptorch.functional.batching import Images
+from lbptorch.engine.inputs import Images
 from lbptorch.functional.distance import Neighbours
 from lbptorch.learn.reading import Reading
 from lbptorch.retrieval.compact import CompactIndex

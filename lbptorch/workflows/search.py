@@ -15,7 +15,7 @@ from lbptorch._utils.paths import PathLike
 from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError, joined_errors
 from lbptorch.data.queries import given_images
-from lbptorch.descriptors.base import Join
+from lbptorch.descriptors.join import Join
 from lbptorch.functional.distance import Neighbours
 from lbptorch.functional.labels import sample_rows
 from lbptorch.kernels.metrics import METRICS

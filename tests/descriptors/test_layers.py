@@ -6,7 +6,7 @@ from scipy import ndimage
 
 import lbptorch
 from lbptorch import LBP, LBPSM, ColorHistogram, Join, LBPHistogram, LBPPool2d, lbp_histogram, pool_in_tiles
-from lbptorch.kernels import ops
+from lbptorch.kernels.cpu import program
 
 
 def test_a_batch_a_list_and_one_image_agree():
@@ -52,15 +52,12 @@ def test_select_gives_those_histograms(photo, layer):
 
 
 def test_only_what_is_needed_is_computed_and_only_once(photo, monkeypatch):
-    pairs, spaces = [], []
-    histograms, planes = ops.histograms, lbptorch.descriptors.base.hard_planes
-    monkeypatch.setattr(ops, "histograms", lambda *args: pairs.append(args[-1].pair_count) or histograms(*args))
-    monkeypatch.setattr(lbptorch.descriptors.base, "hard_planes", lambda *args: spaces.append(args[1]) or planes(*args))
-    lbptorch.color_texture()(photo)
-    assert (sum(pairs), len(spaces)) == (5 * (9 + 6), 5)
-    pairs.clear(), spaces.clear()
-    lbptorch.color_texture().select(["hsv H,H r=4 ri", "hsv V"])(photo)
-    assert (pairs, spaces) == ([1], ["hsv"])
+    programs, run = [], program.run
+    monkeypatch.setattr(program, "run", lambda *given: programs.append(given[0]) or run(*given))
+    parts = [LBPHistogram(space, radius=(1, 4), mapping=("uniform", "ri")) for space in ("hsv", "lab", "hsv")]
+    (joined := Join([*parts, ColorHistogram("hsv")]))(photo)
+    joined.select(["hsv H,H r=4 ri", "hsv V"])(photo)
+    assert [(len(one.tasks), one.spaces) for one in programs] == [(2 * 18 + 3, ("hsv", "lab")), (2, ("hsv",))]
 
 
 def test_pooling_is_a_histogram_per_cell(backend, device):

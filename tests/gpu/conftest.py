@@ -33,7 +33,7 @@ def _two_cards(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The device of each launch of an LBP kernel."""
-    from lbptorch.kernels.cuda import blocks
+    from lbptorch.kernels.cuda import blocks, program
 
     devices, launch = [], blocks.launch
 
@@ -41,7 +41,8 @@ def launches(monkeypatch):
         devices.append(first.device)
         launch(kernel, programs, first, *arguments, **constants)
 
-    monkeypatch.setattr(blocks, "launch", noting)
+    for module in (blocks, program):
+        monkeypatch.setattr(module, "launch", noting)
     return devices
 
 

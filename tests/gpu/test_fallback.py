@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import lbptorch as lbp
 from lbptorch._utils import devices
 from lbptorch._utils.once import once
-from lbptorch.kernels import dispatch, fallback, self_check
+from lbptorch.kernels import dispatch, fallback
 
 pytestmark = pytest.mark.gpu
 
@@ -28,7 +28,6 @@ def soft_gradient(images):
 JOBS = {
     "codes": lbp.LBP(),
     "histograms": lbp.LBPHistogram(),
-    "values": lbp.ColorHistogram(),
     "colours": lambda images: lbp.convert_color(images, "yuv"),
     "soft histograms": soft_gradient,
     "distances": lambda images: lbp.nearest(*[images.flatten(0, 2)] * 2, 3, metric="l1"),
@@ -74,8 +73,10 @@ def test_where_triton_is_not_to_be_had(monkeypatch, owner, name, value, cause):
 
 
 @pytest.mark.usefixtures("standin")
-@pytest.mark.parametrize("name", self_check.CHECKS)
+@pytest.mark.parametrize("name", ["histograms", "colours", "soft histograms", "distances"])
 def test_each_self_check_notices_a_kernel_that_computes_nothing(monkeypatch, name):
+    if name == "histograms":
+        JOBS["colours"](IMAGES.cuda())  # whose check comes first
     monkeypatch.setenv("GPU_STANDIN_NO_COMPUTE", "1")
     torch.use_deterministic_algorithms(True)  # or fresh memory may hold an earlier test's right result
     try:

@@ -8,14 +8,18 @@ import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from lbptorch.kernels.cuda import distance, lbp, lookup, soft, tally
+import lbptorch
+from lbptorch.kernels import dispatch
+from lbptorch.kernels.cuda import distance, lookup, soft
 from lbptorch.kernels.reference.distance import TERMS
+from lbptorch.patterns.cells import Axis
 from lbptorch.patterns.pattern import make_pattern
 
 
@@ -69,31 +73,37 @@ def loops(listing):
 
 def cases():
     images, mask = torch.zeros(8, 3, 128, 128, dtype=torch.uint8), torch.ones(8, 128, 128, dtype=torch.bool)
-    nine = make_pattern(3, "all", "square", 8, 1, "none", "valid")
-    cells = make_pattern(3, "within", "square", 8, 2, "uniform", "reflect", (2, 3), None, True)
-    ring = make_pattern(3, "within", "circle", 16, 2, "riu2", "valid")
+    nine, circle = {"pairs": "all"}, {"shape": "circle", "points": 16, "radius": 2}
+    ring = circle | {"mapping": "riu2"}
+
+    def counts(planes=images, selected=None, **options):
+        return lambda: lbptorch.lbp_histogram(planes, selected, backend="triton", **options)
+
+    def layer(module):
+        return lambda: module(images)
+
     for dtype in (torch.uint8, torch.uint16, torch.float32):
-        yield f"nine {dtype}", lambda dtype=dtype: lbp.counts(images.to(dtype), None, nine)
-        yield f"circle {dtype}", lambda dtype=dtype: lbp.counts(images.to(dtype), None, ring)
-    yield "nine of another size", lambda: lbp.counts(images[:1, :, :98, :35].clone(), None, nine)
-    yield "three", lambda: lbp.counts(images, None, nine.with_pairs([0, 4, 8]))
-    yield "nine on a circle", lambda: lbp.counts(images, None, nine._replace(shape="circle"))
-    yield "nine far apart", lambda: lbp.counts(images, mask, nine._replace(radius=4.0, skip_zero=True))
-    yield "nine in small cells", lambda: lbp.counts(images, None, nine._replace(cell_size=(16, 16)))
-    yield "nine in tiny cells", lambda: lbp.counts(images, None, nine._replace(cell_size=(8, 8)))
-    yield "channels last", lambda: lbp.counts(images.contiguous(memory_format=torch.channels_last), None, nine)
-    yield "cells", lambda: lbp.counts(images, mask, cells)
-    yield "many bins", lambda: lbp.counts(images, None, ring._replace(mapping="none"))
-    yield "codes", lambda: lbp.codes(images, nine)
-    yield "long codes", lambda: lbp.codes(images, ring._replace(points=32, radius=4.0, mapping="none"))
+        yield f"nine {dtype}", counts(images.to(dtype), **nine)
+        yield f"circle {dtype}", counts(images.to(dtype), **ring)
+    yield "nine of another size", counts(images[:1, :, :98, :35].clone(), **nine)
+    yield "three", counts()
+    yield "nine on a circle", counts(shape="circle", **nine)
+    yield "nine far apart", counts(selected=mask, radius=4, skip_zero=True, **nine)
+    yield "nine in tiny cells", layer(lbptorch.LBPPool2d(8, pairs="all", backend="triton"))
+    yield "cells", counts(selected=mask, radius=2, mapping="uniform", border="reflect", grid=(2, 3))
+    yield "many bins", counts(**circle)
+    yield "codes", layer(lbptorch.LBP(pairs="all", backend="triton"))
+    yield "long codes", layer(lbptorch.LBP(shape="circle", points=32, radius=4, backend="triton"))
     yield "lookup", lambda: lookup.lookup(images, torch.zeros(1, dtype=torch.int32), 3)
-    yield "tally", lambda: tally.value_counts(images, mask, 64)
     planes, lean, rows = images.float(), torch.zeros(()), torch.zeros(2048, 2304)
-    for name, pattern in {"nine": nine, "circle": ring}.items():
+    cells = (Axis(0, 0, 1),) * 2
+    square = make_pattern(3, "all", "square", 8, 1, "none", "valid")
+    ring = make_pattern(3, "within", "circle", 16, 2, "riu2", "reflect")
+    for name, pattern in {"nine": square, "circle": ring}.items():
         gradient = torch.ones(8, pattern.pair_count, 1, len(pattern.table))
-        yield f"soft {name}", lambda p=pattern: soft.soft_counts(planes, lean, mask, p)
-        yield f"soft {name} backward", lambda p=pattern, g=gradient: soft.soft_gradients(g, planes, lean, None, p)
-    yield "soft long ring", lambda: soft.soft_counts(planes, lean, None, ring._replace(points=24, radius=3.0))
+        yield f"soft {name}", partial(soft.soft_counts, planes, lean, mask, pattern, cells)
+        yield f"soft {name} backward", partial(soft.soft_gradients, gradient, planes, lean, None, pattern, cells)
+    yield "soft long ring", partial(soft.soft_counts, planes, lean, None, ring._replace(points=24, radius=3.0), cells)
     for term in TERMS:
         yield term, lambda term=term: distance.pair_sums(rows, rows, None, term)
     yield "chi2 in float64", lambda: distance.pair_sums(rows.double(), rows.double(), None, "chi2")
@@ -102,6 +112,7 @@ def cases():
 
 if __name__ == "__main__":
     triton.runtime.driver.set_active(AbsentGpu())
+    dispatch._what_triton_lacks = lambda device: None
     launch, JITFunction.run = JITFunction.run, compile_instead
     for case, run in cases():
         if case in sys.argv[2:] or not sys.argv[2:]:

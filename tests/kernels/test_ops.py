@@ -12,16 +12,17 @@ from packaging.version import Version
 from samples import random_images
 
 import lbptorch
+from lbptorch.engine.counts import every_cell, to_text
 from lbptorch.patterns.pattern import make_pattern
 
-PATTERN = "auto", *make_pattern(3, "all", "circle", 8, 1.5, "uniform", "reflect", (2, 1))
+PATTERN = "auto", [0, 0, 2, 0, 0, 0, 0, 1, 0, 0], *make_pattern(3, "all", "circle", 8, 1.5, "uniform", "reflect")
+COUNTS = to_text(every_cell(lbptorch.LBPHistogram(shape="circle", mapping="uniform").counts()))
 IMAGES, MASK, ROWS = random_images(2, 3, 8, 9), torch.rand(2, 8, 9) < 0.5, torch.rand(5, 7)
 PLANES, LEAN = torch.rand(2, 3, 8, 9), torch.tensor(0.1)
 ARGUMENTS = {
-    "codes": (IMAGES, *PATTERN),
-    "histograms": (IMAGES, MASK, True, *PATTERN),
-    "mapped": (torch.randint(0, 9, (2, 9, 256)), True, *PATTERN),
-    "value_histograms": (IMAGES, MASK, 16, "auto"),
+    "maps": (IMAGES, COUNTS, "auto"),
+    "histograms": ([IMAGES], [MASK[:, None]], COUNTS, [4, 2, 0, 0, 0] * 2, "auto"),
+    "variances": (IMAGES, "circle", 8, 1.5, "reflect"),
     "levels": (IMAGES, "lab", "auto"),
     "soft_counts": (PLANES.clone().requires_grad_(), LEAN.clone().requires_grad_(), MASK, *PATTERN),
     "soft_counts_backward": (torch.rand(2, 9, 2, 59), PLANES, LEAN, MASK, *PATTERN),
@@ -31,7 +32,7 @@ ARGUMENTS = {
 
 
 def test_every_op_is_listed():
-    assert lbptorch.LBPHistogram and lbptorch.nearest  # noqa: PT018 (importing them registers the ops)
+    assert lbptorch.lbp_variance and lbptorch.nearest  # noqa: PT018 (importing them registers the ops)
     names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("lbptorch::")}
     assert names == {f"lbptorch::{name}" for name in ARGUMENTS}
 
@@ -56,7 +57,7 @@ def test_triton_kernels_compile_without_spills(capability):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     output = subprocess.check_output([sys.executable, script, capability], env=environment, text=True)
     compiled = [json.loads(line) for line in output.splitlines()]
-    kernels = {"_lbp", "_pad", "_count", "_look_up", "_forward", "_backward", "_pair_sums"}
+    kernels = {"gather", "sweep", "_pad", "_look_up", "_forward", "_backward", "_pair_sums"}
     assert {one["kernel"] for one in compiled} == kernels
     assert [one for one in compiled if one["spilled"] > allowed] == []
     binaries = {one["case"]: one["binary"] for one in compiled}

@@ -55,7 +55,11 @@ def test_without_any_writable_cache_folder(tmp_path):
     package = shutil.copytree(
         Path(lbptorch.__file__).parent, tmp_path / "lbptorch", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for blocked in (package / "kernels/cpu/__pycache__", tmp_path / "home"):
+    for blocked in (
+        package / "kernels/cpu/__pycache__",
+        package / "kernels/cpu/running/__pycache__",
+        tmp_path / "home",
+    ):
         blocked.touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
     code = "import lbptorch, torch; print(lbptorch.__file__, int(lbptorch.lbp_codes(torch.ones(1, 3, 3).byte())))"
@@ -67,7 +71,7 @@ def test_a_core_without_wide_vectors():
     """The other tests take whichever path this core has."""
     code = """if True:
         import lbptorch, torch
-        from lbptorch.kernels.cpu.intrinsics import PACKS_BYTES
+        from lbptorch.kernels.cpu.machine import PACKS_BYTES
         torch.manual_seed(0)
         images = torch.randint(9, (2, 3, 70, 90)) + torch.tensor([0, 3, 8]).view(3, 1, 1)
         print(PACKS_BYTES)

@@ -5,9 +5,7 @@ import torch
 from samples import random_images
 from torch.testing import assert_close
 
-from lbptorch import lbp_codes, lbp_histogram, pairwise_distance
-from lbptorch.kernels import ops
-from lbptorch.patterns.pattern import make_pattern
+from lbptorch import LBPPool2d, lbp_codes, lbp_histogram, pairwise_distance
 
 pytest.importorskip("triton")
 
@@ -47,17 +45,19 @@ def _loads_stay_in_their_tensors(monkeypatch):
 
 
 @pytest.mark.parametrize("size", [(3, 3), (3, 140), (140, 3), (5, 40), (11, 35), (19, 67), (61, 45)], ids=str)
-def test_strips_cover_any_size(size):
+def test_blocks_cover_any_size(size):
     planes = random_images(1, 1, *size, levels=5)
     assert_same_counts(planes)
     assert_same_codes(planes)
 
 
-@pytest.mark.parametrize(("grid", "cell_size"), [((2, 1), None), (1, (9, 20))], ids=str)
-def test_cells_shorter_than_a_strip_or_short_of_the_edge(grid, cell_size):
+@pytest.mark.parametrize(
+    "options", [{"cell_size": (9, 20)}, {"cell_size": 5, "stride": (3, 7), "ceil_mode": True}], ids=str
+)
+def test_cells_short_of_the_edge_or_past_it(options):
     planes, mask = random_images(1, 1, 15, 37, levels=3).to(DEVICE), torch.rand(1, 15, 37, device=DEVICE) < 0.7
-    pattern = make_pattern(1, "within", "square", 8, 1, "none", "replicate", grid, cell_size, True)
-    assert torch.equal(*(ops.histograms(planes, mask, False, backend, pattern) for backend in ("triton", "reference")))
+    layers = (LBPPool2d(space=None, skip_zero=True, backend=name, **options) for name in ("triton", "reference"))
+    assert torch.equal(*(layer(planes, mask) for layer in layers))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_cells_shorter_than_a_strip_or_short_of_the_edge(grid, cell_size):
     [(3, "all"), (3, "opponent"), (4, "all"), (11, "within"), (6, [(5, 2), (2, 2), (5, 2), (0, 4)]), (2, [(1, 0)])],
     ids=str,
 )
-def test_pairs_together_and_apart(channels, pairs):
+def test_any_pairs(channels, pairs):
     planes = random_images(2 if channels == 3 else 1, channels, 9, 67 if channels in (3, 6) else 9, levels=3)
     assert_same_counts(planes, pairs=pairs, skip_zero=True)
     assert_same_codes(planes, pairs=pairs)

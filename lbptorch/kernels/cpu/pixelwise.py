@@ -8,9 +8,10 @@ from numba import uint8, uint32, uint64
 from torch import Tensor
 
 from lbptorch._utils.once import once
-from lbptorch.kernels.cpu.fusion.loop import RUN, Loop, call_loop
+from lbptorch.kernels.cpu.fusion.loop import RUN, Loop
 from lbptorch.kernels.cpu.gather import copy_row
 from lbptorch.kernels.cpu.intrinsics import prefetch
+from lbptorch.kernels.cpu.machine import address_of, call_at
 from lbptorch.kernels.cpu.runtime import Array, View, flat_view, helper, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
 
@@ -53,7 +54,7 @@ def _compute(address: int, channels: int, images: View, runs: int, start: int, s
         if isinstance(given[0], (np.float32, np.float64)):
             for i in range(uint64(len(given))):
                 in_range &= (given[i] >= given.dtype.type(0)) & (given[i] <= given.dtype.type(1))
-        call_loop(address, given, found, length)
+        call_at(address, (address_of(given), address_of(found), length))
         for plane in range(out.shape[1]):
             copy_row(found, plane * RUN, 1, out[image, plane], first, length)
     return in_range
@@ -92,7 +93,7 @@ def _fill_in(address: int, table: Array, keys: Array, entries: Array, rgb: Array
             rgb[2 * RUN + i],
         )
         missing += not entries[i]
-    call_loop(address, rgb, found, missing)
+    call_at(address, (address_of(rgb), address_of(found), missing))
     for i in range(missing):
         entry = found[i] | found[RUN + i] << 8 | found[2 * RUN + i] << 16 | found[3 * RUN + i] << 24
         table[keys[places[i]]] = entries[places[i]] = ~uint32(entry)

@@ -8,31 +8,35 @@ from numba import uint64
 from torch import Tensor
 
 from lbptorch.kernels.cpu import soft_block as block
-from lbptorch.kernels.cpu.gather import centre_place, drop_zeros, load_mask, load_tile, mask_view
+from lbptorch.kernels.cpu.gather import source_index
 from lbptorch.kernels.cpu.runtime import Array, Strides, flat_view, helper, kernel
 from lbptorch.kernels.cpu.threads import run_in_slices
-from lbptorch.kernels.cpu.tiles import Tiling, plan, tile
+from lbptorch.kernels.cpu.tiles import Tiling, centre_place, drop_zeros, load_mask, load_tile, mask_view, tiling_for
+from lbptorch.patterns.cells import Cells
 from lbptorch.patterns.pattern import Pattern
 
 _BLOCK = 256
 _BITS_WORTH_A_THREAD = 2**18
 
 
-def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
-    tiling, arguments, grain = _prepare(planes, lean, mask, pattern)
+def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells) -> Tensor:
+    tiling, arguments, grain = _prepare(planes, lean, mask, pattern, cells)
     tiles = len(tiling.tiles)
-    by_tile = np.zeros((len(planes) * tiles, pattern.pair_count, len(tiling.table)), arguments[0].dtype)
+    by_tile = np.zeros(
+        (len(planes) * tiles, pattern.pair_count, len(pattern.table) if pattern.keyed_by_run else 256),
+        arguments[0].dtype,
+    )
     run_in_slices(lambda start, stop: _forward(*arguments, start, stop, by_tile), len(by_tile), grain)
     by_cell = by_tile.reshape(len(planes), tiles, *by_tile.shape[1:])
-    if tiles > (cells := tiling.tiles[-1, 4] + 1):
-        by_cell = np.add.reduceat(by_cell, tiling.tiles[:, 4].searchsorted(range(cells)), axis=1)
+    if tiles > (count := tiling.tiles[-1, 4] + 1):
+        by_cell = np.add.reduceat(by_cell, tiling.tiles[:, 4].searchsorted(range(count)), axis=1)
     return torch.from_numpy(by_cell[..., : len(pattern.table)]).transpose(1, 2)
 
 
 def soft_gradients(
-    gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern
+    gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells
 ) -> tuple[Tensor, Tensor]:
-    tiling, arguments, grain = _prepare(planes, lean, mask, pattern)
+    tiling, arguments, grain = _prepare(planes, lean, mask, pattern, cells)
     items, dtype = len(planes) * len(tiling.tiles), arguments[0].dtype
     # Tiles overlap in their halos, so each gets its own gradient, and they are added up in a fixed order.
     by_tile, of_lean = np.zeros((items, len(tiling.planes) * tiling.area), dtype), np.zeros(items)
@@ -43,9 +47,10 @@ def soft_gradients(
     return torch.from_numpy(of_planes), lean.new_tensor(of_lean.sum())
 
 
-def _prepare(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern) -> tuple[Tiling, Any, int]:
-    size = planes.shape[2:]
-    tiling = tile(plan(pattern, planes.itemsize, joins_cells=False), *size, pattern.cells(*size))
+def _prepare(
+    planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells
+) -> tuple[Tiling, Any, int]:
+    tiling = tiling_for(pattern, *planes.shape[2:], cells, planes.itemsize)
     pixels, strides = flat_view(planes)
     arguments = pixels, strides, pixels.dtype.type(lean.item()), *mask_view(mask), tiling
     return tiling, arguments, _BITS_WORTH_A_THREAD // (tiling.area * pattern.pair_count * pattern.points)
@@ -129,8 +134,12 @@ def _add_tiles(by_tile: Array, tiling: Tiling, start: int, stop: int, out: Array
         top, left, height, width, _ = tiling.tiles[index]
         for slot, plane in enumerate(tiling.planes):
             for y in range(height + 2 * tiling.margin):
-                row, source = tiling.rows[top + y], by_tile[item, slot * tiling.area + y * tiling.pitch :]
-                for x, column in enumerate(tiling.columns[left : left + width + 2 * tiling.margin]):
+                row = source_index(top + y - tiling.padding, tiling.size[0], tiling.border)
+                source = by_tile[item, slot * tiling.area + y * tiling.pitch :]
+                for x in range(width + 2 * tiling.margin):
+                    column = left + x - tiling.padding
+                    if not 0 <= column < tiling.size[1]:
+                        column = source_index(column, tiling.size[1], tiling.border)
                     if row >= 0 and column >= 0:
                         out[image, plane, uint64(row), uint64(column)] += source[uint64(x)]
 

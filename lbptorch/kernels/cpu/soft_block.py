@@ -182,7 +182,7 @@ def _finish_slopes(total: Array, one: Array, keep: Array, bits: int, size: int, 
 @helper(forceinline=True)
 def _taps(tiling: Tiling, point: int, plane: int) -> tuple[tuple[int, ...], tuple[Real, ...]]:
     a, b, c, d = tiling.taps[point]
-    _, weight_b, weight_c, weight_d, _ = tiling.weights[point]
+    _, weight_b, weight_c, weight_d = tiling.weights[point]
     unit = np.float32(2.0**-WEIGHT_BITS)
     places = uint64(plane + a), uint64(plane + b), uint64(plane + c), uint64(plane + d)
     return places, (np.float32(weight_b) * unit, np.float32(weight_c) * unit, np.float32(weight_d) * unit)

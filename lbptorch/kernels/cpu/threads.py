@@ -1,25 +1,16 @@
 """Runs kernels, which release the GIL, on as many threads as torch uses.
 
-After each of torch's own operations its OpenMP threads spin for milliseconds, and would take the cores from
-any other pool. So the work goes to those same threads. Where they cannot be reached, and in a child process,
-where OpenMP hangs if it was forked, a plain pool stands in. Numba's ``parallel=True`` would kill forked
-DataLoader workers.
+Numba's ``parallel=True`` would kill forked DataLoader workers, so this is a plain pool.
 """
 
-import ctypes
-import multiprocessing
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 
 import torch
-
-_FIRST_PROCESS = os.getpid()
-
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_run_on_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def run_in_slices(work: Callable[[int, int], None], items: int, grain: int) -> None:
@@ -33,28 +24,23 @@ def run_in_slices(work: Callable[[int, int], None], items: int, grain: int) -> N
     edges = [0]
     while edges[-1] < items:
         edges.append(min(edges[-1] + max((items - edges[-1]) // (2 * threads), grain), items))
-    waiting = iter(list(pairwise(edges)))
-    errors: list[BaseException] = []
+    slices = list(pairwise(edges))
+    waiting, others = iter(slices), []
 
-    def drain(_: object = None) -> None:
-        try:
-            for start, stop in waiting:
-                work(start, stop)
-        except BaseException as error:  # it cannot pass through OpenMP
-            errors.append(error)
+    def drain() -> None:
+        for start, stop in waiting:
+            work(start, stop)
 
-    if _run_on_team is not None and os.getpid() == _FIRST_PROCESS and multiprocessing.parent_process() is None:
-        _run_on_team(_Callback(drain), None, threads, 0)
-    else:
-        others = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(edges) - 1) - 1)]
+    with suppress(RuntimeError):  # a pool takes no more work once the main thread has ended
+        others = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(slices)) - 1)]
+    try:
         drain()
-        for other in others:
-            if not other.cancel():
-                other.result()
-    if errors:
-        raise errors[0]
-    if next(waiting, None) is not None:  # an interrupt that arrived outside ``try`` ended every thread early
-        raise KeyboardInterrupt
+    finally:  # also after an error or an interrupt, since the others still use the caller's memory
+        slices.clear()
+        started = [other for other in others if not other.cancel()]
+        wait(started)
+    for other in started:
+        other.result()
 
 
 @cache

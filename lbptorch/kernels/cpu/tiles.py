@@ -1,139 +1,141 @@
-"""Lays a pattern out for the CPU kernels, as cache-sized tiles of an image.
+"""Cuts images into cache-sized tiles for the soft and the variance kernels. A tile is part of one cell.
 
 A tile and its halo are copied into one flat row of scratch memory per plane. Every neighbour is then at a
 fixed distance from its centre, so one flat loop, which vectorises, covers the whole tile.
 """
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
+from numba import int32, uint8, uint64
+from torch import Tensor
 
-from lbptorch.kernels.cpu.intrinsics import BLOCK
-from lbptorch.kernels.cpu.runtime import Array, helper, kernel
-from lbptorch.patterns import layout
-from lbptorch.patterns.pattern import MAX_BINS, Pattern
+from lbptorch.kernels.cpu.gather import copy_row, fill, gather_plane
+from lbptorch.kernels.cpu.machine import BLOCK
+from lbptorch.kernels.cpu.runtime import Array, Strides, View, flat_view, helper
+from lbptorch.patterns.borders import BORDERS
+from lbptorch.patterns.cells import Axis, Cells, cell_edge
+from lbptorch.patterns.pattern import Pattern
 
 _SCRATCH_BYTES = 256 * 1024
 _WIDEST_TILE = 512
-_SMALL_CELL = 12  # pixels a side
-
-_source_index, _cell_edge = helper(layout.source_index), helper(layout.cell_edge)
-
-Plan = tuple[Any, ...]  # plain, since Numba is slow to take in a named tuple
+_NO_MASK = np.empty(0, np.bool_), (0, 0, 0)
 
 
 class Tiling(NamedTuple):
-    # What depends on the size of the image:
-    tiles: Array  # (top, left, height, width, first cell) on the code map, ordered by cell
-    small_cells: bool  # whether a tile holds whole cells side by side, not a part of one
-    cell_starts: Array  # for each column of the code map, where the bins of its cell begin in a row of cells
-    rows: Array  # the source of each padded row
-    columns: Array
+    tiles: Array  # (top, left, height, width, cell) on the code map, ordered by cell
+    size: tuple[int, int]  # of the image
+    border: int
     pitch: int  # from one row of a tile to the next, in scratch memory
     area: int  # of one plane in scratch memory
     taps: Array  # (points, 4): how far each tap lies from the first pixel of the halo
-    # What depends on the pattern alone:
+    weights: Array  # (points, 4): of the taps
     margin: int
     padding: int
-    bins: int
-    planes: Array  # the channels that the pairs use; in scratch memory the interpolated neighbours follow them
-    interpolated: int
-    pairs: Array  # (position in the output, centre plane, neighbour plane), ordered by neighbour plane
-    weights: Array  # (points, 5): the taps' weights and the spare
-    table: Array  # the bin of each key; below 8 points it repeats, so that unused bits do not matter
-    outside_last_bin: Array  # the byte codes in other bins
-    mapped: bool  # whether the table changes anything
+    planes: Array  # the channels that the pairs use
+    pairs: Array  # (position in the output, centre plane, neighbour plane)
     keyed_by_run: bool
-    adjacent: bool  # whether the neighbours are the square of radius 1
     skip_zero: bool
 
 
-@lru_cache(maxsize=256)
-def plan(pattern: Pattern, itemsize: int, joins_cells: bool = True) -> Plan:
-    """All that :func:`tile` needs to know of a pattern."""
+@lru_cache(maxsize=64)
+def tiling_for(pattern: Pattern, height: int, width: int, cells: Cells, itemsize: int) -> Tiling:
+    """The ``cells`` lie on the code map."""
     planes, slots = np.unique([pattern.centres, pattern.neighbours], return_inverse=True)
-    pairs = np.column_stack([np.arange(pattern.pair_count), *slots.reshape(2, -1)])
-    interpolated = sum(not sample.on_pixel for sample in pattern.samples)
-    offsets = np.array([sample.offsets for sample in pattern.samples]) + pattern.margin
-    pixels = min(max(_SCRATCH_BYTES // ((len(planes) + interpolated) * itemsize), 4096), 32768)
-    table = np.resize(pattern.table, 256) if pattern.points < 8 else pattern.table
-    fixed = (
-        pattern.margin,
+    pixels, margin = min(max(_SCRATCH_BYTES // (len(planes) * itemsize), 4096), 32768), pattern.margin
+    rows, columns = pattern.map_size(height, width)
+    across = _spans(columns, cells[1], min(_WIDEST_TILE, pixels // 32))
+    pitch = max(length for cell in across for _, length in cell) + 2 * margin
+    down = _spans(rows, cells[0], max(pixels // pitch, 4 * margin))
+    tallest = max(length for cell in down for _, length in cell) + 2 * margin
+    by_cell = enumerate(product(down, across))
+    return Tiling(
+        np.array([(y[0], x[0], y[1], x[1], cell) for cell, spans in by_cell for y, x in product(*spans)]),
+        (height, width),
+        BORDERS.index(pattern.border),
+        pitch,
+        tallest * pitch // BLOCK * BLOCK + 3 * BLOCK,  # loops overrun
+        (np.array([sample.offsets for sample in pattern.samples]) + margin) @ (pitch, 1),
+        np.array([sample.weights for sample in pattern.samples], np.int32),
+        margin,
         pattern.padding,
-        min(pattern.bins, MAX_BINS),  # code maps may have more, and do not need it
         planes,
-        interpolated,
-        pairs[pairs[:, 2].argsort(kind="stable")],
-        np.array([(*sample.weights, sample.spare) for sample in pattern.samples], np.int32),
-        table,
-        np.flatnonzero(table[:256] != pattern.bins - 1).astype(np.uint8),
-        pattern.mapping != "none" or pattern.points < 8,
+        np.column_stack([np.arange(pattern.pair_count), *slots.reshape(2, -1)]),
         pattern.keyed_by_run,
-        pattern.shape == "square" and pattern.radius == 1,
         pattern.skip_zero,
     )
-    border = layout.BORDERS.index(pattern.border)
-    return offsets, border, pattern.cell_size, pixels, _SMALL_CELL if joins_cells else 0, fixed
 
 
-@kernel
-def tile(plan: Plan, height: int, width: int, cells: tuple[int, int]) -> Tiling:
-    offsets, border, cell_size, pixels, small_cell, fixed = plan
-    margin, padding, bins = fixed[:3]
-    row_edges = _edges(height - 2 * (margin - padding), cells[0], cell_size[0])
-    column_edges = _edges(width - 2 * (margin - padding), cells[1], cell_size[1])
-    cell_height, cell_width = _divide_up(row_edges[-1], cells[0]), _divide_up(column_edges[-1], cells[1])
-
-    widest, small_cells = min(_WIDEST_TILE, pixels // 32), max(cell_height, cell_width) <= small_cell
-    together, across = min(widest // cell_width, cells[1]) if small_cells else 1, _divide_up(cell_width, widest)
-    pitch = _divide_up(together * cell_width, across) + 2 * margin
-    down = 1 if small_cells else _divide_up(cell_height, max(pixels // pitch, 4 * margin))
-    area = (_divide_up(cell_height, down) + 2 * margin) * pitch // BLOCK * BLOCK + 3 * BLOCK  # loops overrun
-
-    tiles, index = np.empty((cells[0] * _divide_up(cells[1], together) * down * across, 5), np.int64), 0
-    for row in range(cells[0]):
-        for column in range(0, cells[1], together):
-            for part in range(down * across):
-                one = tiles[index]
-                one[0], one[2] = _part(row_edges[row], row_edges[row + 1], part // across, down)
-                last = min(column + together, cells[1])
-                one[1], one[3] = _part(column_edges[column], column_edges[last], part % across, across)
-                one[4] = row * cells[1] + column
-                index += 1
-
-    cell_starts, taps = np.empty(column_edges[-1], np.int64), np.empty((len(offsets), 4), np.int64)
-    for column in range(cells[1]):
-        cell_starts[column_edges[column] : column_edges[column + 1]] = column * bins
-    for point, corner in np.ndindex(taps.shape):
-        taps[point, corner] = offsets[point, corner, 0] * pitch + offsets[point, corner, 1]
-    rows, columns = _sources(height, padding, border), _sources(width, padding, border)
-    return Tiling(*((tiles, small_cells, cell_starts, rows, columns, pitch, area, taps) + fixed))  # noqa: RUF005
+def _spans(length: int, axis: Axis, longest: int) -> list[list[tuple[int, int]]]:
+    """For each cell, the start and length of its even parts."""
+    cells = []
+    for start, stop in pairwise(min(max(cell_edge(cell, length, axis), 0), length) for cell in range(axis.cells + 1)):
+        parts = max(-(-(stop - start) // longest), 1)
+        edges = [start + (stop - start) * part // parts for part in range(parts + 1)]
+        cells.append([(first, last - first) for first, last in pairwise(edges)])
+    return cells
 
 
-@kernel
-def _edges(length: int, cells: int, cell_size: int) -> Array:
-    edges = np.empty(cells + 1, np.int64)
-    for cell in range(cells + 1):
-        edges[cell] = _cell_edge(cell, length, cells, cell_size)
-    return edges
-
-
-@kernel
-def _sources(length: int, padding: int, border: int) -> Array:
-    sources = np.empty(length + 2 * padding, np.int64)
-    for position in range(len(sources)):
-        sources[position] = _source_index(position - padding, length, border)
-    return sources
+def mask_view(mask: Tensor | None) -> View:
+    """What :func:`load_mask` takes; no mask is an empty one."""
+    return _NO_MASK if mask is None else flat_view(mask)
 
 
 @helper
-def _part(start: int, stop: int, part: int, parts: int) -> tuple[int, int]:
-    """The start and length of one of several even parts."""
-    first = (stop - start) * part // parts
-    return start + first, (stop - start) * (part + 1) // parts - first
+def load_tile(pixels: Array, strides: Strides, tiling: Tiling, image: int, index: int, scratch: Array) -> int:
+    """Copy a tile and its halo into ``scratch``; return the length of a flat loop over its centres."""
+    top, left, height, width, _ = tiling.tiles[index]
+    box = top - tiling.padding, left - tiling.padding, height + 2 * tiling.margin, width + 2 * tiling.margin
+    for slot, channel in enumerate(tiling.planes):
+        plane, target = pixels[image * strides[0] + channel * strides[1] :], scratch[slot * tiling.area :]
+        gather_plane(plane, tiling.size + strides[2:], tiling.border, box, target, tiling.pitch)
+    return max((height - 1) * tiling.pitch + width + BLOCK - 1, 0) // BLOCK * BLOCK if width else 0
 
 
 @helper
-def _divide_up(top: int, bottom: int) -> int:
-    return -(-top // bottom)
+def paste_tile(flat: Array, tiling: Tiling, index: int, code_map: Array) -> None:
+    """Copy a flat result for the centres of a tile to its place."""
+    top, left, height, width, _ = tiling.tiles[index]
+    for y in range(height):
+        row = code_map[top + y]
+        for x in range(uint64(width)):
+            row[uint64(left) + x] = flat[uint64(y * tiling.pitch) + x]
+
+
+@helper
+def load_mask(
+    mask: Array, strides: Strides, tiling: Tiling, image: int, index: int, length: int, selected: Array
+) -> int:
+    """Mark the centres that count with 255, and masked ones and the halo with 0; return how many count."""
+    top, left, height, width, _ = tiling.tiles[index]
+    lost = tiling.margin - tiling.padding
+    fill(selected, 0, length, 0)
+    for y in range(height):
+        if len(mask):
+            first = image * strides[0] + (top + lost + y) * strides[1] + (left + lost) * strides[2]
+            copy_row(mask, first, strides[2], selected, y * tiling.pitch, width)
+        else:
+            fill(selected, y * tiling.pitch, width, 1)
+    kept = int32(0)
+    for i in range(uint64(length)):
+        counts = selected[i] != 0  # a bool's byte need not be 1: Pillow's is 255
+        kept, selected[i] = int32(kept + counts), 255 * counts
+    return kept
+
+
+@helper
+def drop_zeros(scratch: Array, centre: int, length: int, selected: Array, keep: Array) -> int:
+    """``keep`` becomes ``selected`` without the centres that are zero; return how many are left."""
+    kept = int32(0)
+    for i in range(uint64(length)):
+        keep[i] = selected[i] & uint8(255 * (scratch[uint64(centre) + i] != 0))
+        kept = int32(kept + (keep[i] & 1))
+    return kept
+
+
+@helper
+def centre_place(tiling: Tiling, slot: int) -> int:
+    """Where the first centre of a plane lies in scratch memory."""
+    return slot * tiling.area + tiling.margin * (tiling.pitch + 1)

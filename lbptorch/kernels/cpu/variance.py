@@ -5,11 +5,11 @@ import torch
 from numba import uint64
 from torch import Tensor
 
-from lbptorch.kernels.cpu.gather import centre_place, load_tile, paste_tile
 from lbptorch.kernels.cpu.runtime import Array, View, flat_view, kernel
 from lbptorch.kernels.cpu.soft_block import differences
 from lbptorch.kernels.cpu.threads import run_in_slices
-from lbptorch.kernels.cpu.tiles import Tiling, plan, tile
+from lbptorch.kernels.cpu.tiles import Tiling, centre_place, load_tile, paste_tile, tiling_for
+from lbptorch.patterns.cells import Axis
 from lbptorch.patterns.pattern import Pattern
 
 _BLOCK = 1024
@@ -19,7 +19,7 @@ _PIXELS_WORTH_A_THREAD = 2**18
 def variances(planes: Tensor, pattern: Pattern) -> Tensor:
     images, (count, channels, *size) = flat_view(planes), planes.shape
     out = np.empty((count, channels, *pattern.map_size(*size)), np.promote_types(images[0].dtype, np.float32))
-    tiling = tile(plan(pattern, out.itemsize), *size, (1, 1))
+    tiling = tiling_for(pattern, *size, (Axis(0, 0, 1),) * 2, out.itemsize)
     grain = _PIXELS_WORTH_A_THREAD // (tiling.area * channels)
     run_in_slices(lambda *items: _measure(images, tiling, *items, out), count * len(tiling.tiles), grain)
     return torch.from_numpy(out)

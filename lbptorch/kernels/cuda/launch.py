@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lbptorch._utils.once import lock_for
@@ -18,3 +20,11 @@ def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **cons
         except Exception as error:  # each of Triton's stages has errors of its own
             cause = str(error).strip() or type(error).__name__
             raise TritonFailure(f"Triton cannot run a kernel on {first.device}: {cause}") from error
+
+
+def uploaded(numbers: NDArray[np.int64], device: torch.device) -> Tensor:
+    """On the device, without waiting for it."""
+    if device.type != "cuda":  # Triton's interpreter
+        return torch.from_numpy(numbers)
+    with torch.cuda.device(device):  # or pinning would claim memory on the first card
+        return torch.from_numpy(numbers).pin_memory().to(device, non_blocking=True)

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lbptorch.kernels.cuda.launch import launch
-from lbptorch.patterns.layout import source_indices
+from lbptorch.patterns.borders import source_indices
 from lbptorch.patterns.pattern import Pattern
 
 _SIDE = 32

@@ -12,26 +12,27 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lbptorch.kernels.cuda.blocks import Block, Launch, block_strips, counted, locate, stacked, taps, unstacked
+from lbptorch.kernels.cuda.blocks import Launch, counted, locate, stacked, taps, unstacked
 from lbptorch.kernels.cuda.pad import sources
+from lbptorch.kernels.cuda.pieces import block_at
+from lbptorch.patterns.cells import Cells
 from lbptorch.patterns.neighbourhood import WEIGHT_BITS, Sample
 from lbptorch.patterns.pattern import Pattern
 
 _UNIT = tl.constexpr(2.0**-WEIGHT_BITS)
-_BLOCK = Block(all_pairs=False, rows=1, threads=32)  # one warp never waits for another
 
 
-def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
-    launch = Launch(planes, mask, pattern, _BLOCK)
+def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells) -> Tensor:
+    launch = Launch(planes, mask, pattern, cells)
     by_part = planes.new_zeros(*launch.shape, len(pattern.table))
     launch.run(_forward, lean, by_part, **_constants(pattern))
     return by_part.sum(3)
 
 
 def soft_gradients(
-    gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern
+    gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells
 ) -> tuple[Tensor, Tensor]:
-    launch = Launch(planes.contiguous(), mask, pattern, _BLOCK)
+    launch = Launch(planes.contiguous(), mask, pattern, cells)
     # Pixels collect their gradients in fixed point, so the order in which programs add does not matter.
     # A pixel's sum stays below pairs × points × 4 times the largest gradient.
     largest = gradient.abs().amax((1, 2, 3), keepdim=True).clamp(min=torch.finfo(gradient.dtype).tiny)
@@ -73,31 +74,32 @@ def _unpad(padded: Tensor, pattern: Pattern, *size: int) -> Tensor:
 def _forward(
     planes: tl.tensor,
     mask: tl.tensor,
-    groups: tl.tensor,
-    sizes: tl.tuple,
+    pairs: tl.tensor,
+    sizes: tl.tensor,
     lean: tl.tensor,
     out: tl.tensor,
-    GROUP: tl.constexpr,
     MARGIN: tl.constexpr,
     STEP: tl.constexpr,
     SAMPLES: tl.constexpr,
     SKIP_ZERO: tl.constexpr,
-    ROWS: tl.constexpr,
     THREADS: tl.constexpr,
     BY_RUN: tl.constexpr,
     KEYS: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
     POINTS: tl.constexpr = len(SAMPLES)
-    first, end, rectangle, frame, pairs = locate(groups, sizes, GROUP, MARGIN, STEP, ROWS)
-    _, part, centres, neighbours = pairs[0]
+    share, shares, rectangle, frame, pair = locate(pairs, sizes, MARGIN, STEP)
+    top, left, rows, columns = rectangle
+    _, part, centres, neighbours = pair
     pitch, lane, shift = frame[3], tl.arange(0, LANES), tl.load(lean)
     totals = tl.zeros([LANES, LANES], shift.dtype)
     all_zeros, selected = tl.zeros([THREADS], shift.dtype), tl.zeros([THREADS], shift.dtype)
-    while first < end:
-        y, x, inside = block_strips(first, end, rectangle, ROWS, THREADS)
+    first = share * THREADS
+    while first < rows * columns:
+        y, x, inside = block_at(first, rows, columns, THREADS)
+        y, x = y + top, x + left
         at = planes + (y * pitch + x * STEP)
-        weight = counted(inside[0], at + centres, mask, frame, y, x, SKIP_ZERO).to(shift.dtype)
+        weight = counted(inside, at + centres, mask, frame, y, x, SKIP_ZERO).to(shift.dtype)
         ones, zeros = _chances(at + centres, at + neighbours, shift, pitch, STEP, SAMPLES)
         if BY_RUN:
             selected += weight
@@ -109,7 +111,7 @@ def _forward(
         else:
             low, high = _half(1.0, ones, zeros, 0), _half(weight, ones, zeros, 4)
             totals += _matrix_product(tl.trans(stacked(high, 16)), stacked(low, 16))
-        first += THREADS
+        first += shares * THREADS
     out += part * KEYS
     if BY_RUN:
         is_key = (lane[:, None] < POINTS) & (lane[None, :] < POINTS)
@@ -125,18 +127,16 @@ def _forward(
 def _backward(
     planes: tl.tensor,
     mask: tl.tensor,
-    groups: tl.tensor,
-    sizes: tl.tuple,
+    pairs: tl.tensor,
+    sizes: tl.tensor,
     lean: tl.tensor,
     gradient: tl.tensor,
     out: tl.tensor,
     of_lean: tl.tensor,
-    GROUP: tl.constexpr,
     MARGIN: tl.constexpr,
     STEP: tl.constexpr,
     SAMPLES: tl.constexpr,
     SKIP_ZERO: tl.constexpr,
-    ROWS: tl.constexpr,
     THREADS: tl.constexpr,
     BY_RUN: tl.constexpr,
     KEYS: tl.constexpr,
@@ -144,16 +144,19 @@ def _backward(
     SHARES: tl.constexpr,
 ) -> None:
     """A key's chance changes with a logit by the chance times (the key's bit - the bit's chance)."""
-    first, end, rectangle, frame, pairs = locate(groups, sizes, GROUP, MARGIN, STEP, ROWS)
-    histogram, _, centres, neighbours = pairs[0]
+    share, shares, rectangle, frame, pair = locate(pairs, sizes, MARGIN, STEP)
+    top, left, rows, columns = rectangle
+    histogram, _, centres, neighbours = pair
     pitch, shift = frame[3], tl.load(lean)
     gradient += histogram * KEYS
     lean_total = tl.zeros([THREADS], shift.dtype)
-    while first < end:
-        y, x, inside = block_strips(first, end, rectangle, ROWS, THREADS)
+    first = share * THREADS
+    while first < rows * columns:
+        y, x, inside = block_at(first, rows, columns, THREADS)
+        y, x = y + top, x + left
         place = y * pitch + x * STEP
         at = planes + place
-        weight = counted(inside[0], at + centres, mask, frame, y, x, SKIP_ZERO).to(shift.dtype)
+        weight = counted(inside, at + centres, mask, frame, y, x, SKIP_ZERO).to(shift.dtype)
         ones, zeros = _chances(at + centres, at + neighbours, shift, pitch, STEP, SAMPLES)
         if BY_RUN:
             with_bit, total = _run_sums(gradient, ones, zeros)
@@ -167,7 +170,7 @@ def _backward(
         _spread(slopes, out + place + neighbours, pitch, STEP, SHARES)
         _add(out + place + centres, -all_slopes)
         lean_total += all_slopes
-        first += THREADS
+        first += shares * THREADS
     tl.store(of_lean + tl.program_id(0), tl.sum(lean_total))
 
 
@@ -181,7 +184,7 @@ def _chances(
     SAMPLES: tl.constexpr,
 ) -> tl.tuple:
     """For each bit the chance that it is 1, and for each that it is 0."""
-    centre, pixels = tl.load(centres), taps(neighbours, pitch, 0, STEP, SAMPLES)
+    centre, pixels = tl.load(centres), taps(neighbours, pitch, STEP, SAMPLES)
     ones: tl.tuple = ()
     zeros: tl.tuple = ()
     for bit in tl.static_range(len(SAMPLES)):

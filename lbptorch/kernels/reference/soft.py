@@ -3,34 +3,40 @@
 import torch
 from torch import Tensor
 
-from lbptorch.kernels.reference.lbp import cell_map, selected_centres, tap, windows
-from lbptorch.patterns.neighbourhood import WEIGHT_BITS, Sample
+from lbptorch.kernels.constants import key_bins
+from lbptorch.kernels.reference.neighbours import interpolated, neighbourhoods, on_code_map, tap
+from lbptorch.patterns.cells import Cells, cell_map
 from lbptorch.patterns.pattern import Pattern
 
 
-def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
+def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells) -> Tensor:
     """(N, C, H, W) planes to (N, pairs, cells, keys): each key's probability, summed over a cell."""
-    around = windows(planes, pattern)
+    around = neighbourhoods(planes, pattern)
     centres = tap(around, (0, 0))[:, list(pattern.centres)]
     neighbours = torch.stack([interpolated(around, sample) for sample in pattern.samples], dim=-1)
     logits = neighbours[:, list(pattern.neighbours)] - centres[..., None] + lean
     probabilities = (_by_run if pattern.keyed_by_run else _by_code)(logits.sigmoid(), (-logits).sigmoid())
 
-    cell, cell_count, counted = cell_map(planes, pattern)
-    votes = (probabilities * (counted & selected_centres(planes, mask, pattern))[..., None]).flatten(2, 3)
-    totals = votes.new_zeros(votes.shape[0], votes.shape[1], cell_count, votes.shape[3])
+    cell, counted = cell_map(centres.shape[2:], cells, planes.device)
+    votes = (probabilities * (counted & _selected_centres(planes, mask, pattern))[..., None]).flatten(2, 3)
+    totals = votes.new_zeros(votes.shape[0], votes.shape[1], cells[0].cells * cells[1].cells, votes.shape[3])
     return totals.scatter_add(2, cell.reshape(-1, 1).expand_as(votes), votes)
 
 
-def interpolated(around: Tensor, sample: Sample) -> Tensor:
-    """The plain bilinear neighbour, from differences so that a flat area stays exactly flat."""
-    first, *others = (tap(around, offset) for offset in sample.offsets)
-    if sample.on_pixel:
-        return first
-    steps = [
-        weight / 2**WEIGHT_BITS * (other - first) for weight, other in zip(sample.weights[1:], others, strict=True)
-    ]
-    return first + (steps[0] + steps[1] + steps[2])
+def to_bins(by_key: Tensor, pattern: Pattern) -> Tensor:
+    """Add up the counts of the keys that share a bin."""
+    if pattern.mapping == "none":
+        return by_key.contiguous()
+    totals = by_key.new_zeros(*by_key.shape[:-1], pattern.bins)
+    return totals.scatter_add(-1, key_bins(pattern, by_key.device).long().expand_as(by_key), by_key)
+
+
+def _selected_centres(planes: Tensor, mask: Tensor | None, pattern: Pattern) -> Tensor:
+    """Which centres the mask and ``skip_zero`` leave, broadcastable to (N, pairs, H', W')."""
+    selected = torch.ones_like(planes[:, :1], dtype=torch.bool) if mask is None else mask[:, None]
+    if pattern.skip_zero:
+        selected = selected & planes.bool()[:, list(pattern.centres)]
+    return on_code_map(selected, pattern)
 
 
 def _by_code(one: Tensor, zero: Tensor) -> Tensor:

@@ -100,13 +100,16 @@ class _Recorder(TorchDispatchMode):
         if name == "where":
             choices = (self.vectors(choice, result) for choice in args[1:])
             return list(map(self.builder.select, self.vectors(args[0], result, torch.bool), *choices))
+        dtype = torch.result_type(*args) if name in _COMPARISONS else result.dtype
+        if not dtype.is_floating_point and name != "bitwise_and":
+            raise NotImplementedError(f"{name} of integers")
         if name == "sub" and "alpha" in options:
             return each(self.intrinsic("fmuladd"), args[1], -options["alpha"], args[0])
         if options:
             raise NotImplementedError(f"{name} with {options}")
         if name in _COMPARISONS:
             sign = _COMPARISONS[name]
-            return each(lambda x, y: self.builder.fcmp_ordered(sign, x, y), *args, dtype=torch.result_type(*args))
+            return each(lambda x, y: self.builder.fcmp_ordered(sign, x, y), *args, dtype=dtype)
         if name == "addcmul":
             return each(self.intrinsic("fmuladd"), *args[1:], args[0])
         if name == "div" and not self.varies(args[1]):
@@ -132,11 +135,13 @@ class _Recorder(TorchDispatchMode):
     def cast(self, vector: Any, source: torch.dtype, target: torch.dtype) -> Any:
         if source == target:
             return vector
+        if target == torch.bool:
+            raise NotImplementedError("a number as a bool")
         widens = source == torch.bool or source.itemsize < target.itemsize
         if source.is_floating_point:
             name = ("fpext" if widens else "fptrunc") if target.is_floating_point else "fptosi"
         elif target.is_floating_point:
             name = "sitofp" if source.is_signed else "uitofp"
         else:
-            name = "zext" if widens else "trunc"
+            name = ("sext" if source.is_signed else "zext") if widens else "trunc"
         return getattr(self.builder, name)(vector, vector_type(target))

@@ -1,19 +1,36 @@
-"""Lets a function of one (N, C, H, W) batch take a single image or a list of any sizes too."""
+"""The forms in which images and masks may be given: a batch, one image, or a list of any sizes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-
-from lbptorch.kernels.dispatch import is_unobserved
-from lbptorch.kernels.ops import StripLayout
 
 Images = Tensor | Sequence[Tensor]
 
 _VALUES_PER_CALL = 2**22
-_VALUES_WORTH_A_CALL = 2**20
+
+
+def as_batches(images: Images, mask: Images | None) -> tuple[list[Tensor], list[Tensor]]:
+    """One (N, C, H, W) batch or some (C, H, W) images, without gradients, and bool masks like them of one channel."""
+    if isinstance(images, Tensor):
+        if images.ndim != 4:
+            _check_dimensions(images, "(N, C, H, W) or (C, H, W)")
+            images = images[None]
+        return [_detached(images)], [] if mask is None else [_batch_mask(mask, images)[:, None]]
+    _check_list(images, mask)
+    masks = [] if mask is None else [_one_mask(mask[number], images[number][None]) for number in range(len(images))]
+    return [_detached(image) for image in images], masks
+
+
+def channels_of(images: Images) -> int:
+    """Of the first image."""
+    if not isinstance(images, Tensor):
+        _check_list(images, None)
+        return int(images[0].shape[0])
+    if images.ndim != 4:
+        _check_dimensions(images, "(N, C, H, W) or (C, H, W)")
+    return int(images.shape[-3])
 
 
 def map_to_maps(function: Callable[[Tensor, Tensor | None], Tensor], images: Images, mask: Images | None = None) -> Any:
@@ -24,21 +41,18 @@ def map_to_maps(function: Callable[[Tensor, Tensor | None], Tensor], images: Ima
         _check_dimensions(images, "(N, C, H, W) or (C, H, W)")
         return map_to_maps(function, images.unsqueeze(0), mask).squeeze(0)
     results: dict[int, Tensor] = {}
-    for members, _ in _groups(images, mask, strips=False):
+    for members in _of_one_size(images, mask):
         results.update(zip(members, function(*_stacked(images, mask, members)).unbind(), strict=True))
     return [results[index] for index in range(len(images))]
 
 
-def map_to_rows(function: Callable[..., Tensor], images: Images, mask: Images | None, takes_strips: bool) -> Tensor:
-    """As :func:`map_to_maps`, for results of one size: a list gives one tensor.
-
-    If it ``takes_strips``, ``function`` may be given a strip of small CPU images, its mask and its layout.
-    """
+def map_to_rows(function: Callable[[Tensor, Tensor | None], Tensor], images: Images, mask: Images | None) -> Tensor:
+    """As :func:`map_to_maps`, for results of one size: a list gives one tensor."""
     if isinstance(images, Tensor):
         return map_to_maps(function, images, mask)
     results, order = [], []
-    for members, in_a_strip in _groups(images, mask, takes_strips):
-        results.append(function(*(_strip if in_a_strip else _stacked)(images, mask, members)))
+    for members in _of_one_size(images, mask):
+        results.append(function(*_stacked(images, mask, members)))
         order += members
     rows = results[0] if len(results) == 1 else torch.cat(results)
     return rows if order == sorted(order) else rows[sorted(range(len(order)), key=order.__getitem__)]
@@ -53,36 +67,25 @@ def stack(images: Sequence[Tensor]) -> Tensor:
     return torch.stack(list(images))
 
 
-def _groups(images: Sequence[Tensor], mask: Images | None, strips: bool) -> Iterator[tuple[list[int], bool]]:
-    """The indices of images that can go in one call of a bounded size, and whether they need a strip for that."""
+def _detached(image: Tensor) -> Tensor:
+    return image.detach() if image.is_floating_point() else image
+
+
+def _of_one_size(images: Sequence[Tensor], mask: Images | None) -> Iterator[list[int]]:
+    """The indices of images that can be stacked for one call of a bounded size."""
     _check_list(images, mask)
-    strips = strips and is_unobserved(images[0])
     kinds: dict[tuple[object, ...], list[int]] = {}
-    shapes = [image.shape for image in images]
-    for index, (image, (channels, height, width)) in enumerate(zip(images, shapes, strict=True)):
-        # An image that may be (H, W, C) keeps its shape, for the message that says so.
-        any_size = strips and image.is_cpu and width > 4 and channels * height * width < _VALUES_WORTH_A_CALL
-        kinds.setdefault((channels, None if any_size else (height, width), image.dtype, image.device), []).append(index)
+    for index, image in enumerate(images):
+        kinds.setdefault((*image.shape, image.dtype, image.device), []).append(index)
     for members in kinds.values():
-        step = max(_VALUES_PER_CALL * len(members) // max(sum([shapes[i].numel() for i in members]), 1), 1)
-        for part in [members[start : start + step] for start in range(0, len(members), step)]:
-            yield part, any([shapes[i] != shapes[part[0]] for i in part])  # noqa: C419 (torch 2.9 traces only lists)
+        step = max(_VALUES_PER_CALL // max(images[members[0]].numel(), 1), 1)
+        for start in range(0, len(members), step):
+            yield members[start : start + step]
 
 
 def _stacked(images: Sequence[Tensor], mask: Images | None, members: list[int]) -> tuple[Tensor, Tensor | None]:
     batch = stack([images[i] for i in members])
     return batch, None if mask is None else torch.cat([_one_mask(mask[i], batch[:1]) for i in members])
-
-
-def _strip(
-    images: Sequence[Tensor], mask: Images | None, members: list[int]
-) -> tuple[Tensor, Tensor | None, StripLayout]:
-    flat, layout = [images[i].flatten(1) for i in members], np.array([images[i].shape for i in members])
-    pixels = torch.cat([image.T for image in flat]).T if flat[0].stride(0) == 1 else torch.cat(flat, dim=1)
-    areas = layout[:, 1] * layout[:, 2]
-    layout[:, 0] = areas.cumsum() - areas
-    masks = None if mask is None else [_one_mask(mask[i], images[i][None]).flatten() for i in members]
-    return pixels[None, :, None], None if masks is None else torch.cat(masks)[None, None], layout
 
 
 def _check_list(images: Sequence[Tensor], mask: Images | None) -> None:

@@ -1,0 +1,72 @@
+"""Turns LLVM code into machine code for the core that Numba compiles for, and calls it from kernels."""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import codegen
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+_CPU = config.CPU_NAME or binding.get_host_cpu_name()
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+PACKS_BYTES = "+avx512vbmi2" in _FEATURES  # in one instruction, from any choice of 64
+SHUFFLES_BYTES = "+avx2" in _FEATURES
+BLOCK = 64 if PACKS_BYTES else 32  # pixels that a loop takes at once
+
+BYTE, QUAD, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+class Function:
+    """Write its body with ``builder``, from its ``arguments``, which are integers and addresses. Then ``compile``."""
+
+    def __init__(self, arguments: int) -> None:
+        self._function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [INDEX] * arguments), "function")
+        self.builder, self.arguments = ir.IRBuilder(self._function.append_basic_block()), self._function.args
+
+    def compile(self) -> None:
+        """The code is at ``address`` for as long as this object lives."""
+        self.builder.ret_void()
+        with global_compiler_lock:
+            binding.initialize_native_target()
+            binding.initialize_native_asmprinter()
+            machine = binding.Target.from_default_triple().create_target_machine(_CPU, _FEATURES, opt=2, jit=True)
+            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(self._function.module)), machine)
+            self.address = self._engine.get_function_address("function")
+        del self._function, self.builder, self.arguments
+
+
+@intrinsic
+def call_at(typer: Any, address: Any, arguments: Any) -> Any:
+    """Call a :class:`Function` with a tuple of integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        values = [builder.extract_value(given[1], place) for place in range(len(arguments))]
+        builder.call(
+            builder.inttoptr(given[0], ir.FunctionType(ir.VoidType(), [INDEX] * len(values)).as_pointer()), values
+        )
+
+    return types.void(types.int64, types.UniTuple(types.int64, len(arguments))), generate
+
+
+@intrinsic
+def address_of(typer: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, given[0]).data, INDEX)
+
+    return types.int64(array), generate
+
+
+@intrinsic
+def array_at(typer: Any, address: Any, dtype: Any) -> Any:
+    """An array without an end, which owns no memory."""
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        array, element = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
+        size, data = INDEX(context.get_abi_sizeof(element)), builder.inttoptr(given[0], element.as_pointer())
+        context.populate_array(array, data=data, shape=[INDEX(2**48)], strides=[size], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return kind(types.int64, dtype), generate

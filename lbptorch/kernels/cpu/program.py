@@ -1,0 +1,102 @@
+"""Runs a program on the CPU."""
+
+from functools import lru_cache
+from threading import Lock
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lbptorch.kernels.cpu.running.records import JOB
+from lbptorch.kernels.cpu.running.schedule import schedule
+from lbptorch.kernels.cpu.running.tiling import run_tiles, to_shares
+from lbptorch.kernels.cpu.runtime import Array
+from lbptorch.kernels.cpu.threads import run_in_slices
+from lbptorch.patterns.cells import Cells, cell_edge
+from lbptorch.patterns.program import Batch, Program
+
+_CODES_WORTH_A_THREAD = 2**21
+_FEWEST_ROWS, _FEWEST_ROWS_OF_CELLS = 32, 8  # of a band; and to share among threads
+_ALL_ROWS, _NO_MEANS = np.array([0, 2**31]), np.empty((0, 0), np.int64)
+
+
+class _Job(NamedTuple):
+    record: Array
+    shape: tuple[int, ...]  # of an image's result
+    dtype: Any
+    shares: bool
+    sizes: Array
+    owned: tuple[Any, ...]  # what the record has the addresses of
+
+
+def run(program: Program, batch: Batch) -> Tensor:
+    """As the reference."""
+    planes, sizes, _, means, pooled = batch
+    count, _, height, width = planes[0].shape
+    job = _job(program, pooled, *((height, width) if sizes is None else (0, 0)))
+    count, codes = (count, height * width) if sizes is None else (len(sizes), width // len(sizes))
+    views: list[int] = []
+    for one in planes:
+        views += one.data_ptr(), *one.shape, *one.stride()
+    given = (
+        job.record,
+        np.array(views),
+        job.sizes if sizes is None else sizes,
+        _NO_MEANS if means is None else means.numpy(),
+    )
+    # NumPy asks for huge pages, which are several times as quick to touch for the first time.
+    out = (np.empty if program.result == "maps" else np.zeros)((count, *job.shape), job.dtype)
+    rows, codes = out.reshape(count, -1).view(np.uint8), codes * len(program.tasks)
+    if count * codes <= _CODES_WORTH_A_THREAD or torch.get_num_threads() == 1:
+        run_tiles(*given, _ALL_ROWS, 0, count, job.shares, rows)
+    elif codes <= _CODES_WORTH_A_THREAD or sizes is not None:
+        grain = _CODES_WORTH_A_THREAD // max(codes, 1)
+        run_in_slices(
+            lambda start, stop: run_tiles(*given, _ALL_ROWS, start, stop, job.shares, rows[start:]), count, grain
+        )
+    else:
+        _run_in_bands(program, batch, given, min(-(-codes // _CODES_WORTH_A_THREAD), -(-height // _FEWEST_ROWS)), out)
+        if job.shares:
+            run_in_slices(lambda start, stop: to_shares(job.record, rows[start:stop]), count, 1)
+    if program.result == "counts":
+        out = out.view(np.float32) if job.shares else out.astype(np.int64)
+    return torch.from_numpy(out)
+
+
+@lru_cache(maxsize=1024)
+def _job(program: Program, pooled: Cells | None, height: int, width: int) -> _Job:
+    """A ragged batch has no height and width."""
+    cell_count, axes = 1 if pooled is None else pooled[0].cells * pooled[1].cells, np.array(pooled or ())
+    planned, record = schedule(program, cell_count > 1), np.zeros(1, JOB)
+    fields = {"histograms": program.rows, "bins": program.bins, "is_ragged": not height, "cell_count": cell_count}
+    for name, value in (planned | fields | {"pooled": axes if pooled else 0}).items():
+        record[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
+    (top, left, bottom, right), dtype = program.tasks[0].margins, program.tasks[0].step.loop[-1].dtype
+    if program.result == "maps":
+        shape: tuple[int, ...] = program.rows, height - top - bottom, width - left - right
+    else:
+        shape, dtype = (program.rows * cell_count, program.bins), "int32" if program.result == "counts" else "int64"
+    sizes = np.array([(0, height, width)])
+    return _Job(record.view(np.int64), shape, np.dtype(dtype), any(program.normalized), sizes, (planned, axes))
+
+
+def _run_in_bands(program: Program, batch: Batch, given: tuple[Array, ...], parts: int, out: Array) -> None:
+    """Threads share each image. They take whole rows of cells if there are enough, and else count apart."""
+    height, (axis, *others) = batch.planes[0].shape[2], {task.cells(batch.pooled)[0] for task in program.tasks}
+    if by_cells := not others and axis.cells >= _FEWEST_ROWS_OF_CELLS:
+        parts = min(parts, axis.cells)
+        bands = np.array([cell_edge(part * axis.cells // parts, height, axis) for part in range(parts + 1)])
+    else:
+        bands = np.arange(parts + 1) * height // parts
+    adding = Lock()
+
+    def work(start: int, stop: int) -> None:
+        shared = out[start // parts : -(-stop // parts)]
+        own = shared if by_cells or program.result == "maps" else np.zeros_like(shared)
+        run_tiles(*given, bands, start, stop, False, own.reshape(len(own), -1).view(np.uint8))
+        if own is not shared:
+            with adding:
+                shared += own
+
+    run_in_slices(work, len(out) * parts, 1)

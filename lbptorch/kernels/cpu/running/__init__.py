@@ -1,0 +1,1 @@
+"""What the CPU does with each tile of an image, and in which order."""
