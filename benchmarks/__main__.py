@@ -7,7 +7,7 @@ import cv2
 import threadpoolctl
 import torch
 
-from benchmarks import accuracy, files, gpu_code, histograms, inputs, interfaces, learning, search
+from benchmarks import accuracy, backbone, files, gpu_code, histograms, inputs, interfaces, learning, search
 
 QUICK = {
     "histograms": histograms.against_peers,
@@ -23,6 +23,7 @@ QUICK = {
     "gpu-code": gpu_code.instructions,
 }
 SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "labelling": accuracy.labelling, "layer": accuracy.layer}
+SLOW["backbone"] = backbone.joined
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

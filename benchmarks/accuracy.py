@@ -5,43 +5,24 @@ from functools import partial
 from statistics import mean, stdev
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 
 import lbptorch as lbp
+from benchmarks.backbone import RESNET, resnet_features
 from benchmarks.measure import DATA, heading, row, seconds
 
 _SETS = ("Outex_TC_00013", "Contrib_TC_00006", "wang1k", "corel-ten")
 
 
-class ResNet50(nn.Module):
-    """Pooled features of timm's ``resnet50.a1_in1k`` at 224 × 224, at unit length."""
-
-    def __init__(self) -> None:
-        import timm
-
-        super().__init__()
-        self.network = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0).eval()
-        self.network.to(memory_format=torch.channels_last)
-        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
-        self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
-
-    def forward(self, images: list[Tensor]) -> Tensor:
-        resized = torch.cat(
-            [F.interpolate(image[None] / 255, 224, mode="bilinear", antialias=True) for image in images]
-        )
-        batch = ((resized - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        return F.normalize(torch.cat([self.network(part) for part in batch.split(8)]))
-
-
 def methods(device: str) -> None:
     assert DATA is not None, "set LBPTORCH_DATA"
-    resnet = ResNet50()
     heading("Accuracy and precision at 10", "data", "measure", "default", "selected", "ResNet-50")
     for name in _SETS:
         found = lbp.open_dataset(DATA / name).with_split()
         y, train, test = found.labels, found.rows("train"), found.rows("test")
-        ours, deep = (lbp.describe_collection(found, features, device) for features in (lbp.color_texture(), resnet))
+        ours = lbp.describe_collection(found, lbp.color_texture(), device)
+        deep = F.normalize(resnet_features(name, device))
         kept = lbp.HistogramSelector(0.25, "greedy").fit(ours[train], y[train])(ours)
         scores: dict[str, list[float]] = {
             "accuracy": [],
@@ -68,9 +49,8 @@ def labelling(device: str) -> None:
     outex = lbp.open_dataset(DATA / _SETS[0])
     files = [outex.file(item) for item in outex.items]
     models = {name: lbp.train(outex, name, device=device).model for name in ("default", "selected")}
-    models["ResNet-50"] = lbp.train(
-        outex.subset(range(0, 1360, 5)), lbp.ImageClassifier(ResNet50()), device=device
-    ).model
+    resnet = lbp.ImageClassifier(lbp.Backbone(RESNET))
+    models["ResNet-50"] = lbp.train(outex.subset(range(0, 1360, 5)), resnet, device=device).model
     for name, model in models.items():
         some = files[::10] if name == "ResNet-50" else files
         row(name, len(some) / seconds(partial(lambda m, s: list(lbp.predict_files(m, s, device)), model, some)))

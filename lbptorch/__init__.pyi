@@ -1,4 +1,5 @@
 from . import plot as plot
+from ._utils.registry import register as register
 from .data.collection import Collection as Collection
 from .data.describe import describe_collection as describe_collection
 from .data.images import read_image as read_image
@@ -26,6 +27,9 @@ from .functional.scores import histogram_scores as histogram_scores
 from .functional.scores import selection_curve as selection_curve
 from .functional.scores import separation_scores as separation_scores
 from .functional.variance import lbp_variance as lbp_variance
+from .learn.backbone import Backbone as Backbone
+from .learn.backbone import WithBackbone as WithBackbone
+from .learn.base import Head as Head
 from .learn.classifier import ImageClassifier as ImageClassifier
 from .learn.kernel_ridge import KernelRidge as KernelRidge
 from .learn.naive_bayes import NaiveBayes as NaiveBayes

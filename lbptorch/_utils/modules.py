@@ -8,17 +8,33 @@ from typing import Any
 from torch import nn
 
 
+def constructor_defaults(kind: type[nn.Module]) -> dict[str, Any]:
+    """The named arguments. ``*buffers`` is none, so a subclass need not have a constructor."""
+    arguments = signature(kind).parameters.values()
+    return {one.name: one.default for one in arguments if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
+
+
+def read_settings(module: nn.Module) -> dict[str, Any]:
+    """The arguments that a module was made with, from its attributes of the same names."""
+    names = constructor_defaults(type(module))
+    if missing := [name for name in names if not hasattr(module, name)]:
+        raise TypeError(f"{type(module).__name__} must keep its argument {missing[0]!r} as self.{missing[0]}")
+    return {name: getattr(module, name) for name in names}
+
+
 class Configured(nn.Module):
     """A module that keeps each argument of its constructor as an attribute of the same name."""
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        """The constructor's named arguments. ``*buffers`` is none, so a subclass need not have a constructor."""
-        arguments = signature(cls).parameters.values()
-        return {one.name: one.default for one in arguments if one.kind is not one.VAR_POSITIONAL}
+        return constructor_defaults(cls)
 
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.defaults()}
+        return read_settings(self)
+
+    def stored_settings(self) -> dict[str, Any]:
+        """Those that rebuild it for its state dict. The back end changes no result, and so is not one."""
+        return {name: value for name, value in self.settings().items() if name != "backend"}
 
     def extra_repr(self) -> str:
         """The first setting, and the others that are not at their default."""

@@ -18,11 +18,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with import_module("lbptorch.cli.output").speaking():
             if options is None:
                 return import_module("lbptorch.cli.lightning").run(given[1:])
+            for name in getattr(options, "import", None) or ():
+                import_module(name)
             return getattr(import_module("lbptorch.cli.commands"), options.command)(options)
     except BrokenPipeError:  # the reader, such as ``head``, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
         return 141
-    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+    except (OSError, ValueError, RuntimeError, MemoryError, ImportError) as error:
         cause = str(error) or type(error).__name__
         print(f"lbptorch: error: {cause}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2

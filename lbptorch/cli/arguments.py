@@ -66,7 +66,7 @@ def _parser() -> ArgumentParser:
 
     def command(name: str, summary: str, *shared: str) -> ArgumentParser:
         one = commands.add_parser(name, help=summary, description=summary)
-        for option in shared:
+        for option in (*shared, "import") if "device" in shared else shared:
             one.add_argument(f"--{option}", **_SHARED[option])
         return one
 
@@ -83,9 +83,10 @@ def _parser() -> ArgumentParser:
     train.add_argument("--folds", type=int, metavar="K", help="instead, score all images by K-fold cross-validation")
     train.add_argument("--seed", type=int, default=0, help="of that split (0)")
     train.add_argument("--balanced", action="store_true", help="make every class count equally, however small")
+    train.add_argument("--backbone", metavar="TIMM_NAME", help="join a pretrained network, such as resnet50.a1_in1k")
 
     predict = command("predict", "classify images with a saved model, as CSV", *asking)
-    predict.add_argument("model", type=Path, help="saved by train --out")
+    predict.add_argument("model", type=Path, help="saved by train --out or lbptorch.save, or a Lightning .ckpt")
     predict.add_argument("images", nargs="+", type=Path, help="files, folders or CSV lists")
     predict.add_argument("--out", type=Path, metavar="CSV", help="write here instead of to standard output")
 
@@ -118,6 +119,7 @@ def _parser() -> ArgumentParser:
 _SHARED: dict[str, dict] = {
     "json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "device": {"help": "such as cpu or cuda:1 (CUDA if there is one)"},
+    "import": {"action": "append", "metavar": "MODULE", "help": "of your own, which registers the classes in a file"},
     "method": {"default": "default", "help": "default, selected, porebski or palai"},
     "space": {"help": "the colour space of --method porebski (rgb)"},
     "layout": {"help": "auto, folders, list, outex, barktex, wang or corel"},

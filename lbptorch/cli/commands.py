@@ -28,7 +28,7 @@ def train(options: Namespace) -> int:
     check_replaceable(options.out, "model", [options.data])
     check_replaceable(options.predictions, "test predictions", [options.data, options.out])
     settings = {name: getattr(options, name) for name in ("test_fraction", "folds", "seed", "balanced", "device")}
-    method = method_named(options.method, options.space)
+    method = method_named(options.method, options.space, options.backbone)
     result = lbptorch.train(options.data, method, **settings, refit=bool(options.out), progress=True, **options.opening)
     model = result.model
     if options.out:
@@ -50,7 +50,8 @@ def predict(options: Namespace) -> int:
     from lbptorch.workflows.predict import Prediction, predict_files
 
     check_replaceable(options.out, "predictions", options.images)
-    model = lbptorch.load(options.model)
+    is_checkpoint = options.model.suffix == ".ckpt"
+    model = lbptorch.Classifier.load_model(options.model) if is_checkpoint else lbptorch.load(options.model)
     results = list(predict_files(model, options.images, options.device, progress=True, **options.opening))
     found = [result for result in results if isinstance(result, Prediction)]
     failures = [result.failure for result in results if not isinstance(result, Prediction)]

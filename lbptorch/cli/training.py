@@ -17,6 +17,8 @@ def summarize(result: Training, options: Namespace) -> dict[str, Any]:
         "copies_not_scored": result.copies,
         "fitted_images": result.fitted_images,
         "method": options.method,
+        "backbone": options.backbone,
+        "backbone_weight": _backbone_weight(result) if options.backbone else None,
         "layout": result.data.layout,
         "columns": result.data.columns,
         "classes": result.model.classes,
@@ -34,6 +36,8 @@ def report(result: Training, options: Namespace) -> str:
         f"classes: {first_few([repr(name) for name in classes])}",
         f"split: {_origin_of_split(result, options)}",
     ]
+    if options.backbone:
+        lines.append(f"backbone: {options.backbone}, with {_backbone_weight(result):.0%} of the weight")
     if result.accuracy is None:
         return "\n".join([*lines, "no test images, so no score"])
     copies = f", leaving out {result.copies} copies of training images" if result.copies else ""
@@ -50,6 +54,10 @@ def origin_of_model(result: Training) -> str:
     if result.split in ("random", "folds") and result.predictions:
         return f"fitted again on all {result.fitted_images} images, test images included"
     return f"fitted on {result.fitted_images} training images"
+
+
+def _backbone_weight(result: Training) -> float:
+    return float(result.model.head.block_weights[-1])
 
 
 def _training_images(result: Training) -> int:

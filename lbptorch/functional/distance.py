@@ -11,6 +11,7 @@ from lbptorch._utils.checks import check_choice, check_count
 from lbptorch.kernels.metrics import MEASURES, METRICS, SIMILARITY
 from lbptorch.kernels.reference.distance import paired_sums, tiles
 from lbptorch.kernels.search_ops import check_features, distances_op, nearest_op
+from lbptorch.kernels.top_k import least
 
 Weights = Tensor | Sequence[float] | None
 
@@ -84,6 +85,11 @@ def nearest(
     check_choice("metric", metric, METRICS)
     x, y, factors = _rows(x, y, weights)
     left_out = checked_exclusions(exclude, k, x, y.shape[0])
+    if torch.onnx.is_in_onnx_export():
+        distances = _all_pairs(x, y, factors, metric, backend)
+        if left_out is not None:
+            distances = distances.masked_fill(left_out[:, None] == torch.arange(y.shape[0]).to(left_out), torch.inf)
+        return Neighbours(*least(distances, k))
     plain = x.detach(), y.detach(), None if factors is None else factors.detach()
     distances, indices = nearest_op(*plain, left_out, k, check_gallery, metric, backend)
     if _needs_gradient(x, y, factors):

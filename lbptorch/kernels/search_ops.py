@@ -1,7 +1,7 @@
 """The distance and nearest-neighbour ops. They work tile by tile, so no N × M × D temporary exists."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -11,12 +11,11 @@ from lbptorch._utils.checks import check_finite
 from lbptorch.kernels.dispatch import choose_backend, define_op, kernels
 from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.metrics import MEASURES
+from lbptorch.kernels.top_k import Hits, least, tiled_top_k
 
 _TILE = {"cpu": (512, 2**20), "cuda": (4096, 2**26)}  # most queries, most pairs
 _GALLERY_VALUES_AT_ONCE = 2**26
 _SPARE_CANDIDATES = 6
-
-Hits = tuple[Tensor, Tensor]
 
 
 def check_features(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> None:
@@ -87,30 +86,25 @@ def _nearest(
     check_features(x, y if check_y else x, weights, metric)
     if exclude is not None and ((exclude < -1) | (exclude >= len(y))).any():
         raise ValueError(f"exclude must hold gallery rows from 0 to {len(y) - 1}, or -1 for none")
-    distances, indices = _empty_nearest(x, y, weights, exclude, k, check_y, metric, backend)
-    wanted, rows = k + (exclude is not None), _tile_size(x)[0]
     measure = partial(_tile_distances, weights=weights, metric=metric, backend=backend)
-    screens = metric == "l2" and weights is None and choose_backend(backend, x.device) == "numba"
-    for top in range(0, len(x), rows):
-        part = slice(top, top + rows)
-        hits = (_screened_least if screens else _least)(x[part].contiguous(), y, wanted, measure, backend)
-        distances[part], indices[part] = hits if exclude is None else _without(hits, exclude[part])
-    return distances, indices
+    screens = choose_backend(backend, x.device) == "numba" and metric == "l2" and weights is None
+    if not len(x):
+        return _empty_nearest(x, y, weights, exclude, k, check_y, metric, backend)
+
+    def search(queries: Tensor, wanted: int) -> list[Hits]:
+        return [(_screened_least if screens else _least)(queries.contiguous(), y, wanted, measure, backend)]
+
+    return tiled_top_k(x, k, exclude, search, _tile_size(x)[0], backend)
 
 
 def _least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Tensor], Tensor], backend: str) -> Hits:
-    """Keeps the k best so far. They precede each new tile's, so equal distances rank by lower index."""
-    least, columns = kernels("select", backend, x.device).least, max(_tile_size(x)[1], 4 * k)
-    values, indices = x.new_empty(len(x), 0), x.new_empty((len(x), 0), dtype=torch.int64)
-    for left in range(0, len(y), columns):
-        tile = measure(x, y[left : left + columns].contiguous())
-        new_values, new_columns = least(tile, min(k, tile.shape[1]))
-        if not left:
-            values, indices = new_values, new_columns
-            continue
-        values, places = least(torch.cat([values, new_values], dim=1), k)
-        indices = torch.cat([indices, new_columns + left], dim=1).gather(1, places)
-    return values, indices
+    def search(queries: Tensor, wanted: int) -> Iterator[Hits]:
+        columns = max(_tile_size(queries)[1], 4 * wanted)
+        for left in range(0, len(y), columns):
+            distances, places = least(measure(queries, y[left : left + columns].contiguous()), wanted, backend)
+            yield distances, places + left if left else places
+
+    return tiled_top_k(x, k, None, search, len(x), backend)
 
 
 def _screened_least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Tensor], Tensor], backend: str) -> Hits:
@@ -129,7 +123,7 @@ def _screened_least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Ten
         estimates, candidates = _least(x, y, k + _SPARE_CANDIDATES, estimate, backend)
     candidates = candidates.sort(dim=1).values
     squares = kernels("distance", backend, x.device).listed_squares(x, y, candidates)
-    distances, places = kernels("select", backend, x.device).least(squares.sqrt_(), k)
+    distances, places = least(squares.sqrt_(), k, backend)
     indices = candidates.gather(1, places)
 
     sizes = torch.linalg.vector_norm(x, dim=1).square_() + max(longest)
@@ -138,13 +132,6 @@ def _screened_least(x: Tensor, y: Tensor, k: int, measure: Callable[[Tensor, Ten
     if unsure.any():
         distances[unsure], indices[unsure] = _least(x[unsure], y, k, measure, backend)
     return distances, indices
-
-
-def _without(hits: Hits, exclude: Tensor) -> Hits:
-    """Drop each row's excluded hit, or else its last."""
-    distances, indices = hits
-    is_past = (indices[:, :-1] == exclude[:, None]).cumsum(1) > 0
-    return distances[:, 1:].where(is_past, distances[:, :-1]), indices[:, 1:].where(is_past, indices[:, :-1])
 
 
 distances_op = define_op(

@@ -1,7 +1,7 @@
 """What fitted modules have in common: state that ``fit`` sizes."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -11,6 +11,10 @@ from lbptorch._utils.devices import sparing_float64, with_float64
 from lbptorch._utils.modules import Configured
 from lbptorch.functional.distance import as_features
 from lbptorch.functional.labels import Labels, as_labels, group_numbers
+
+T = TypeVar("T")
+
+ROWS_AT_ONCE = 2048
 
 
 class Fitted(Configured):
@@ -22,6 +26,7 @@ class Fitted(Configured):
         super().__init__()
         for name in ("template", *buffers):
             self.register_buffer(name, torch.empty(0))
+        self.register_load_state_dict_post_hook(_after_loading)
 
     def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
         """Learn from the features ``x`` and the class numbers ``y``.
@@ -40,6 +45,7 @@ class Fitted(Configured):
         with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
             self._fit(x, labels, apart)
         self.template = x.new_empty(0, *x.shape[1:])
+        self._note_constants()
         return self.to(device)
 
     @property
@@ -47,9 +53,12 @@ class Fitted(Configured):
         return self.template.ndim > 1
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define _fit(x, y, groups)")
 
-    def _required(self, y: Tensor | None) -> Tensor:
+    def _note_constants(self) -> None:
+        """Copy to plain attributes the state that ``forward`` branches on, since an exporter cannot look at tensors."""
+
+    def _required(self, y: T | None) -> T:
         if y is None:
             raise ValueError(f"{type(self).__name__} needs labels: call fit(x, y)")
         return y
@@ -95,9 +104,61 @@ class Fitted(Configured):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
+@runtime_checkable
+class ClosedForm(Protocol):
+    """The least that a head needs to be fitted rather than trained by gradient. :class:`Head` does the rest for it."""
+
+    def fit(self, x: Tensor, y: Tensor) -> object: ...
+
+
 class Head(Fitted):
-    """A classifier. ``forward`` gives (N, classes) scores, where column c is class c and larger is likelier."""
+    """The base of classifiers that are fitted in closed form, and of your own.
+
+    ``fit(x, y, groups=None)`` learns from (N, histograms, bins) or (N, features) and class numbers. Calling the head
+    then gives (N, classes) scores, where column c is class c and larger is likelier. Both check their input.
+
+    A subclass passes the names of its state to ``super().__init__``, keeps each argument of its constructor as an
+    attribute of the same name, and defines two methods. ``_fit(x, y, groups)`` assigns a tensor to each of those
+    names. ``_scores(x)`` gets rows in the shape, dtype and device that were fitted. It sets ``is_calibrated`` if the
+    softmax of its scores is a probability. With :func:`register` it can be saved.
+
+    >>> class NearestMean(Head):
+    ...     def __init__(self):
+    ...         super().__init__("means")
+    ...     def _fit(self, x, y, groups):
+    ...         self.means = torch.stack([x[y == label].mean(0) for label in range(y.max() + 1)])
+    ...     def _scores(self, x):
+    ...         return -(x[:, None] - self.means).flatten(2).square().sum(2)
+    >>> NearestMean().fit(torch.eye(2), [0, 1]).predict(torch.tensor([[0.2, 0.8]])).item()
+    1
+    """
+
+    is_calibrated = False
+    needs_labels = True
+
+    def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
+        """Learn from the features ``x`` and the class numbers ``y``. ``groups`` marks rows that belong together."""
+        return super().fit(x, self._required(y) if self.needs_labels else y, groups)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._scores(self._like_fitted(x))
 
     def predict(self, x: Tensor) -> Tensor:
         """The likeliest class of each row."""
         return self(x).argmax(1)
+
+    def _scores(self, x: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define _scores(x)")
+
+
+def in_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """At full precision, and some rows at a time to bound the temporaries. A traced graph takes any number at once."""
+    with torch.autocast(x.device.type, enabled=False):
+        if torch.compiler.is_compiling():
+            return function(x)
+        return torch.cat([function(part) for part in x.split(ROWS_AT_ONCE)])
+
+
+def _after_loading(module: Fitted, _: object) -> None:
+    if module.is_fitted:
+        module._note_constants()

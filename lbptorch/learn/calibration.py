@@ -39,11 +39,14 @@ def class_weights(y: Tensor) -> Tensor:
     return 1 / (sizes.clamp(min=1) * sizes.count_nonzero()).float()
 
 
-def _best_factor(scores: Tensor, y: Tensor, offsets: Tensor | float, weights: Tensor | None) -> Calibration:
+def unsure_losses(logits: Tensor, y: Tensor) -> Tensor:
     """As in Platt scaling the targets are a little unsure, so that faultless scores do not claim certainty."""
+    return F.cross_entropy(logits, y, label_smoothing=1 / (len(y) + 2), reduction="none")
 
+
+def _best_factor(scores: Tensor, y: Tensor, offsets: Tensor | float, weights: Tensor | None) -> Calibration:
     def loss(factor: float) -> float:
-        losses = F.cross_entropy(scores * factor + offsets, y, label_smoothing=1 / (len(y) + 2), reduction="none")
+        losses = unsure_losses(scores * factor + offsets, y)
         return float(losses.mean() if weights is None else losses @ weights)
 
     least, factor = min((loss(factor), factor) for factor in torch.logspace(-1, 2, 46).tolist())

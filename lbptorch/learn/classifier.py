@@ -11,11 +11,14 @@ from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.recipe import color_texture
 from lbptorch.functional.batching import Images
 from lbptorch.functional.labels import Labels
-from lbptorch.learn.base import Fitted
+from lbptorch.learn.backbone import WithBackbone
+from lbptorch.learn.base import ClosedForm, Fitted
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.reading import Reading, guess_range
 from lbptorch.learn.resizing import Step, resized
 from lbptorch.learn.selector import HistogramSelector
+
+_IMAGES_IN_A_BATCH = 32
 
 
 class ImageClassifier(Configured):
@@ -23,6 +26,7 @@ class ImageClassifier(Configured):
 
     Once the selector is fitted, the histograms that it drops are no longer computed. The ``reading`` brings uint16
     images to 8 bits, as it does files. ``resizing`` is filled in by whatever trains the model on transformed images.
+    ``batched`` says that the features take only tensors, as a network does, so that a list is stacked by size for them.
 
     >>> import torch
     >>> images = torch.stack([torch.rand(3, 16, 16), torch.ones(3, 16, 16)])
@@ -38,6 +42,7 @@ class ImageClassifier(Configured):
         classes: Sequence[str] | None = None,
         reading: Reading | None = None,
         resizing: Sequence[Step] = (),
+        batched: bool = False,
     ) -> None:
         super().__init__()
         for part in (features, head, selector, reading):
@@ -46,20 +51,28 @@ class ImageClassifier(Configured):
             if part is not None and not callable(part):
                 raise TypeError(f"expected a module, got {type(part).__name__}")
         self.features: Any = color_texture() if features is None else features
-        self.head: Any = KernelRidge() if head is None else head
-        self.selector = selector
+        blocks = features.blocks if isinstance(features, WithBackbone) else None
+        if blocks is not None and selector is not None:
+            raise ValueError("a selector takes only histograms; give WithBackbone a texture.select(…) instead")
+        self.head: Any = KernelRidge(blocks=blocks) if head is None else head
+        self.selector, self.batched = selector, batched
         self.classes = None if classes is None else list(classes)
         self.reading, self.resizing = Reading() if reading is None else reading, tuple(resizing)
+
+    @property
+    def closed_form(self) -> bool:
+        """Whether the head is fitted. Any other is trained by gradient, and gets the features flattened."""
+        return isinstance(self.head, ClosedForm)
 
     def fit(self, images: Images, labels: Labels, groups: Labels | None = None) -> Self:
         """``labels`` are class numbers. ``groups`` marks images that are not independent, such as crops of a photo."""
         if self.reading.can_guess:
             self.reading = guess_range(self.reading, (one for one in images if one.dtype == torch.uint16))
-        return self.fit_features(self.features(self.prepared(images)), labels, groups)
+        return self.fit_features(self.all_features()(self.prepared(images)), labels, groups)
 
     def fit_features(self, features: Tensor, labels: Labels, groups: Labels | None = None) -> Self:
         """Fit on what ``self.features`` gave."""
-        if not hasattr(self.head, "fit"):
+        if not self.closed_form:
             raise TypeError(f"{type(self.head).__name__} has no fit(x, y); lbptorch.Classifier trains it by gradient")
         grouping = () if groups is None else (groups,)  # a head need not know of groups
         if self.selector is not None:
@@ -67,13 +80,17 @@ class ImageClassifier(Configured):
         self.head.fit(features, labels, *grouping)
         return self
 
+    def all_features(self) -> nn.Module:
+        """``features``, in a form that takes lists."""
+        return _InBatches(self.features) if self.batched else self.features
+
     def kept_features(self) -> Any:
         """The module whose output the head takes."""
         if self.selector is None:
-            return self.features
+            return self.all_features()
         if isinstance(self.features, Descriptor) and self.selector.is_fitted:
-            return self.features.select(self.selector.kept)
-        return nn.Sequential(self.features, self.selector)
+            return self.features.select(self.selector.kept_positions)
+        return nn.Sequential(self.all_features(), self.selector)
 
     def forward(self, images: Images) -> Tensor:
         """(N, classes) scores, or (classes,) for one (C, H, W) image."""
@@ -97,7 +114,7 @@ class ImageClassifier(Configured):
         """Of what :meth:`kept_features` gave."""
         if isinstance(self.head, Fitted):  # descriptors run wherever the images are, and the scores go there too
             return self.head(rows.to(self.head.template.device)).to(rows.device)
-        return self.head(rows if hasattr(self.head, "fit") else rows.flatten(1))
+        return self.head(rows if self.closed_form else rows.flatten(1))
 
     def predict(self, images: Images) -> Tensor:
         """Class numbers; ``classes`` has their names."""
@@ -112,3 +129,24 @@ class ImageClassifier(Configured):
     @property
     def is_calibrated(self) -> bool:
         return getattr(self.head, "is_calibrated", False)
+
+
+class _InBatches(nn.Module):
+    """Gives a network the images of a list as batches of one size."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Images) -> Tensor:
+        if isinstance(images, Tensor) or (self.network.training and torch.is_grad_enabled()):
+            return self.network(images)  # in training, small batches would spoil batch normalisation
+        alike: dict[object, list[int]] = {}
+        for place, image in enumerate(images):
+            alike.setdefault((image.shape, image.dtype), []).append(place)
+        rows: dict[int, Tensor] = {}
+        for places in alike.values():
+            for start in range(0, len(places), _IMAGES_IN_A_BATCH):
+                some = places[start : start + _IMAGES_IN_A_BATCH]
+                rows.update(zip(some, self.network(torch.stack([images[place] for place in some])), strict=True))
+        return torch.stack([rows[place] for place in range(len(images))])

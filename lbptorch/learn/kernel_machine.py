@@ -9,13 +9,10 @@ from torch.nn import functional as F
 from lbptorch._utils.checks import check_choice, check_count, check_positive
 from lbptorch.functional.distance import histogram_intersection, pairwise_distance, shares
 from lbptorch.functional.labels import sample_rows
-from lbptorch.learn.base import Head
-from lbptorch.learn.transforms import Hellinger, Standardize
+from lbptorch.learn.base import ROWS_AT_ONCE, Head, in_parts
+from lbptorch.learn.transforms import ROWS_FOR_SCALING, Hellinger, Standardize
 
 KERNELS = ("rbf", "linear", "intersection", "chi2")
-ROWS_AT_ONCE = 2048
-
-_ROWS_FOR_SCALING = 8192
 
 
 class Spectrum(NamedTuple):
@@ -50,18 +47,15 @@ class KernelMachine(Head):
         self.kernel, self.gamma, self.scaling, self.landmarks = kernel, gamma, scaling, landmarks
         self.hellinger, self.standardize = Hellinger(), Standardize()
 
-    def forward(self, x: Tensor) -> Tensor:
-        parts = self._like_fitted(x).split(ROWS_AT_ONCE)
-        with torch.autocast(x.device.type, enabled=False):
-            return torch.cat([self._expand(self._scaled(part)) @ self.weights for part in parts]) + self.bias
+    def _scores(self, x: Tensor) -> Tensor:
+        return in_parts(lambda part: self._expand(self._scaled(part)) @ self.weights, x) + self.bias
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         labels = self._required(y)
         is_present = labels.bincount() > 0
         self.rooted = x.min() >= 0
-        if self.scaling == "auto" and self.kernel in ("rbf", "linear"):
-            sample = x[sample_rows(len(x), _ROWS_FOR_SCALING, x.device)]
-            self.standardize.fit(self.hellinger(sample) if self.rooted else sample)
+        self._note_constants()
+        self._fit_scaling(x, labels, groups)
         weights, offsets = self._solve(x, (is_present.cumsum(0) - 1)[labels], groups)
         if self.kernel == "linear" and len(self.anchors):  # fold the landmarks into one weight per feature
             weights = F.pad(self.anchors, (0, 1), value=1).T.to(weights.dtype) @ weights
@@ -70,6 +64,14 @@ class KernelMachine(Head):
         self.weights[:, is_present] = weights.to(x.dtype)
         self.bias = x.new_full((len(is_present),), -torch.inf)
         self.bias[is_present] = torch.as_tensor(offsets, dtype=x.dtype, device=x.device)
+
+    def _note_constants(self) -> None:
+        self._takes_roots = bool(self.rooted)
+
+    def _fit_scaling(self, x: Tensor, y: Tensor, groups: Tensor | None) -> None:
+        if self.scaling == "auto" and self.kernel in ("rbf", "linear"):
+            sample = x[sample_rows(len(x), ROWS_FOR_SCALING, x.device)]
+            self.standardize.fit(self.hellinger(sample) if self._takes_roots else sample)
 
     def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
         """Weights on the landmarks and offsets of the scores, for classes that are numbered without gaps."""
@@ -80,7 +82,7 @@ class KernelMachine(Head):
             return x.flatten(1)
         if self.kernel in ("intersection", "chi2"):
             return shares(x).flatten(1) / (x.shape[1] if x.ndim > 2 else 1)
-        return self.standardize(self.hellinger(x) if self.rooted else x).flatten(1)
+        return self.standardize(self.hellinger(x) if self._takes_roots else x).flatten(1)
 
     def _expand(self, rows: Tensor) -> Tensor:
         """The kernel of each row against the landmarks; without any, the row itself and a 1."""

@@ -1,11 +1,15 @@
 """Kernel ridge regression on one-hot classes, tuned and calibrated by leave-one-out in closed form."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from lbptorch._utils.checks import check_positive
+from lbptorch.learn.base import ROWS_AT_ONCE
+from lbptorch.learn.blocks import WeightedBlocks
 from lbptorch.learn.calibration import Calibration, calibrate, class_weights
-from lbptorch.learn.kernel_machine import ROWS_AT_ONCE, KernelMachine, Spectrum
+from lbptorch.learn.kernel_machine import KernelMachine, Spectrum
 
 _STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
 _UNTUNED_STRENGTH, _UNTUNED_FACTOR = 0.01, 10.0
@@ -27,6 +31,8 @@ class KernelRidge(KernelMachine):
             ``"none"`` changes nothing.
         landmarks: past this many training rows, the kernel is approximated with this many.
         balanced: take every class to be equally likely, however few training rows it has.
+        blocks: the sizes of consecutive blocks along the second axis, in histograms or else in features. Each is
+            scaled apart, and gets a weight in the RBF kernel that is learnt by leave-one-out: ``block_weights``.
 
     >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
     >>> KernelRidge().fit(rows, [0, 0, 1, 1]).predict(torch.tensor([[0.2, 0.8]])).item()
@@ -45,12 +51,33 @@ class KernelRidge(KernelMachine):
         scaling: str = "auto",
         landmarks: int = 4096,
         balanced: bool = False,
+        blocks: Sequence[int] | None = None,
     ) -> None:
         super().__init__(kernel, gamma, scaling, landmarks)
         if strength is not None:
             check_positive("strength", strength)
         self.strength, self.balanced = strength, balanced
         self.register_buffer("chosen_strength", torch.empty(0))
+        if blocks is not None and (kernel, scaling) != ("rbf", "auto"):
+            raise ValueError(f"blocks need kernel='rbf' and scaling='auto', got {kernel!r} and {scaling!r}")
+        self.blocks = None if blocks is None else tuple(blocks)
+        self.by_block = None if blocks is None else WeightedBlocks(blocks)
+
+    @property
+    def block_weights(self) -> Tensor:
+        """Each block's share of the mean square distance. Without blocks, all features are one."""
+        self.check_fitted()
+        return self.template.new_ones(1) if self.by_block is None else self.by_block.weights
+
+    def _fit_scaling(self, x: Tensor, y: Tensor, groups: Tensor | None) -> None:
+        if self.by_block is None:
+            super()._fit_scaling(x, y, groups)
+        else:
+            self.by_block.balanced = self.balanced
+            self.by_block.fit(x, y, groups)
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return super()._scaled(x) if self.by_block is None else self.by_block(x)
 
     def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
         spectrum = self._spectrum(x, self.gamma or self._best_gamma(x, y, groups))

@@ -38,8 +38,7 @@ class NaiveBayes(Head):
         self.smoothing = _DEFAULT_SMOOTHING[kind] if smoothing is None else smoothing
         check_positive("smoothing", self.smoothing)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self._like_fitted(x)
+    def _scores(self, x: Tensor) -> Tensor:
         rows = self._scaled(x).to(self.linear.device).to(self.linear.dtype)  # float64 may have stayed on the CPU
         scores = rows @ self.linear.T + self.bias
         if self.kind == "gaussian":
@@ -49,6 +48,7 @@ class NaiveBayes(Head):
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         labels = self._required(y)
         self.rooted = x.min() >= 0
+        self._note_constants()
         rows, sizes = self._scaled(x), labels.bincount().double()
 
         def by_class(values: Tensor) -> Tensor:
@@ -67,10 +67,13 @@ class NaiveBayes(Head):
         self.linear, self.quadratic = means / variances, -0.5 / variances
         self.bias -= (means * self.linear + (2 * torch.pi * variances).log()).sum(1) / 2
 
+    def _note_constants(self) -> None:
+        self._takes_roots = self.kind == "gaussian" and self.scaling == "auto" and bool(self.rooted)
+
     def _scaled(self, x: Tensor) -> Tensor:
-        takes_roots = self.kind == "gaussian" and self.scaling == "auto" and self.rooted
-        if (takes_roots or self.kind == "multinomial") and x.numel() and x.min() < 0:
+        takes_histograms = self._takes_roots or self.kind == "multinomial"
+        if takes_histograms and not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
             raise ValueError(f"this {self.kind} NaiveBayes takes histograms, and a feature is negative")
         if self.kind == "multinomial" and self.scaling == "auto":
             return shares(x if x.ndim > 2 else x[:, None]).flatten(1).mul_(_COUNTS_PER_HISTOGRAM)
-        return (shares(x).sqrt() if takes_roots else x).flatten(1)
+        return (shares(x).sqrt() if self._takes_roots else x).flatten(1)

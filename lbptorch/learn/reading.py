@@ -115,8 +115,16 @@ class Reading(Configured):
         if isinstance(images, Tensor) and images.ndim == 3:
             return self._of_tensor(images)
         if isinstance(images, Tensor):
-            is_changed = images.ndim == 4 and len(images) and self._changes(images)
-            return torch.stack(list(self.of_tensors(images.unbind()))) if is_changed else images
+            if images.ndim != 4 or not self._changes(images):
+                return images
+            if images.dtype == torch.uint8 or (images.dtype == torch.uint16 and self.is_as_stored):
+                return self.as_picture(self(images))
+            if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+                raise ValueError(
+                    f"how this model scales {images.dtype} depends on each image's values, which cannot be exported; "
+                    "export model.features and model.head, and give them images as model.prepared does"
+                )
+            return torch.stack(list(self.of_tensors(images.unbind()))) if len(images) else images
         if not isinstance(images, (list, tuple)):
             return images  # for the descriptor to refuse
         deep = [image for image in images if getattr(image, "dtype", None) == torch.uint16]
@@ -125,7 +133,7 @@ class Reading(Configured):
 
     def as_picture(self, image: Tensor) -> Tensor:
         """One chosen band is grey."""
-        return image.expand(3, -1, -1) if self.bands is not None and len(image) == 1 else image
+        return image.expand(*image.shape[:-3], 3, -1, -1) if self.bands is not None and image.shape[-3] == 1 else image
 
     @property
     def other_bands(self) -> int | None:

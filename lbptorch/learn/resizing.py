@@ -26,6 +26,8 @@ def steps_of(transform: Any) -> list[Step]:
         return [[name, _listed(transform.size), mode, transform.max_size, transform.antialias]]
     if is_stock and name == "CenterCrop":
         return [[name, _listed(transform.size)]]
+    if is_stock and name == "Normalize":
+        return [[name, [float(one) for one in transform.mean], [float(one) for one in transform.std]]]
     is_scaled = name == "ConvertImageDtype" or (name == "ToDtype" and transform.scale)
     if is_stock and is_scaled and transform.dtype == torch.float32:
         return [["ToFloat"]]
@@ -46,8 +48,8 @@ def check_repeatable(steps: Sequence[Step]) -> None:
     if foreign := [step[1] for step in steps if step[0] == _FOREIGN]:
         raise ValueError(
             f"this model was tested on images that went through {', '.join(foreign)}, and without that it would give "
-            "other answers. Only Resize, CenterCrop and scaling to float32 are kept with a model; use its checkpoint "
-            "and Trainer.predict, or fit it with those alone"
+            "other answers. Only Resize, CenterCrop, Normalize and scaling to float32 are kept with a model; use its "
+            "checkpoint and Trainer.predict, or fit it with those alone"
         )
 
 
@@ -62,6 +64,8 @@ def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
             images = F.resize(images, size, F.InterpolationMode(mode), max_size, antialias)
         elif name == "CenterCrop":
             images = F.center_crop(images, *arguments)
+        elif name == "Normalize":
+            images = F.normalize(images, *arguments)
         elif name == "ToFloat":
             images = F.to_dtype(images, torch.float32, scale=True)
     return images.to(device)

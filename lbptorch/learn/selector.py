@@ -64,6 +64,9 @@ class HistogramSelector(Fitted):
         self.scores, self.ranking, self.curve = scores, ranking, curve
         self.kept = ranking[: int(curve.argmax()) + 1 if self.keep == "auto" else count].clone()
 
+    def _note_constants(self) -> None:
+        self.kept_positions: list[int] = self.kept.tolist()
+
     def _most_kept(self, total: int) -> int:
         if isinstance(self.keep, str):
             return total

@@ -1,14 +1,16 @@
 """Modules as plain settings, and as files that hold no code."""
 
+from collections import OrderedDict
+from inspect import Parameter, signature
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-import lbptorch
 from lbptorch._utils.files import blaming, pack, read_whole
-from lbptorch._utils.modules import Configured
+from lbptorch._utils.modules import Configured, constructor_defaults, read_settings
 from lbptorch._utils.paths import PathLike, local_path, write_atomically
+from lbptorch._utils.registry import TORCH_PREFIX, class_named, stored_name
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import check_repeatable
 
@@ -16,7 +18,10 @@ MODEL_VERSION = 2
 
 
 def save(module: nn.Module, path: PathLike) -> None:
-    """Write an lbptorch module, with its settings and its fitted state, to one safetensors file."""
+    """Write a module, with its settings and its state, to one safetensors file.
+
+    It may be made of lbptorch's modules, the layers of ``torch.nn``, and classes that you :func:`register`.
+    """
     if not isinstance(module, nn.Module):
         raise TypeError(f"save takes a module, such as train(…).model, and then a path; got {type(module).__name__}")
     check_repeatable(getattr(module, "resizing", ()))
@@ -25,26 +30,28 @@ def save(module: nn.Module, path: PathLike) -> None:
 
 
 def load(path: PathLike, device: torch.device | str = "cpu") -> Any:
-    """Read what :func:`save` wrote. No pickled code runs, and a file that has changed since is refused."""
+    """Read what :func:`save` wrote, in eval mode. No pickled code runs, and a damaged file is refused."""
     header, tensors = read_whole(local_path(path), "model", MODEL_VERSION)
     with blaming(path):
         module = from_settings(header["module"])
         module.load_state_dict(tensors)  # which copies them, so that the module outlives changes to the file
     if header["version"] == 1 and hasattr(module, "reading"):
         module.reading = Reading(depth=None)  # it learnt from 16-bit files as they are
-    return module.to(device)
+    return module.to(device).eval()
 
 
 def to_settings(value: Any) -> Any:
-    """A module as JSON values: its public name and all its arguments, but the back end, which changes nothing."""
+    """A module as JSON values: the name of its class, and its arguments. What has no such form is a TypeError."""
     if isinstance(value, (nn.ModuleList, list, tuple)):
         return [to_settings(item) for item in value]
-    if not isinstance(value, nn.Module):
-        return value.tolist() if hasattr(value, "tolist") else value
-    name = type(value).__name__
-    if not isinstance(value, Configured) or getattr(lbptorch, name, None) is not type(value):
-        raise TypeError(f"only lbptorch's own modules can be saved with their settings, not {name}")
-    return {"type": name} | {key: to_settings(item) for key, item in value.settings().items() if key != "backend"}
+    if isinstance(value, (nn.ModuleDict, dict)):
+        return {"type": "dict", "items": to_settings(list(value.items()))}
+    if isinstance(value, nn.Module):
+        return _module_settings(value)
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    if plain is not None and type(plain) not in (bool, int, float, str, list):
+        raise TypeError(f"a setting must be a number, a string, a module, or a list or dict of those; got {value!r}")
+    return plain
 
 
 def from_settings(value: Any) -> Any:
@@ -52,10 +59,52 @@ def from_settings(value: Any) -> Any:
         return [from_settings(item) for item in value]
     if not isinstance(value, dict):
         return value
-    kind = getattr(lbptorch, value["type"], None)
-    if not (isinstance(kind, type) and issubclass(kind, Configured)):
-        raise ValueError(f"{value['type']!r} is not an lbptorch module")
-    arguments = {key: from_settings(item) for key, item in value.items() if key != "type"}
-    if unknown := arguments.keys() - kind.defaults().keys():
-        raise ValueError(f"this lbptorch's {kind.__name__} has no setting {min(unknown)!r}; upgrade lbptorch")
+    name, arguments = value["type"], {key: from_settings(item) for key, item in value.items() if key != "type"}
+    if name == "dict":
+        return dict(arguments["items"])
+    kind = class_named(name)
+    if kind is nn.Sequential:
+        return nn.Sequential(OrderedDict(arguments["layers"]))
+    if unknown := arguments.keys() - constructor_defaults(kind).keys():
+        if "." in name:
+            raise ValueError(f"{name} was saved with the setting {min(unknown)!r}, which it no longer has")
+        raise ValueError(f"this lbptorch's {name} has no setting {min(unknown)!r}; upgrade lbptorch")
+    if name.startswith(TORCH_PREFIX):
+        arguments = {key: tuple(item) if isinstance(item, list) else item for key, item in arguments.items()}
     return kind(**arguments)
+
+
+def _module_settings(module: nn.Module) -> dict[str, Any]:
+    name = stored_name(type(module))
+    if type(module) is nn.Sequential:
+        return {"type": name, "layers": to_settings(list(module._modules.items()))}
+    if name.startswith(TORCH_PREFIX):
+        return _layer_settings(module, name)
+    kinds = {one.kind for one in signature(type(module)).parameters.values()}
+    if Parameter.VAR_KEYWORD in kinds and type(module).__init__ is not nn.Module.__init__:
+        raise TypeError(f"{type(module).__name__} cannot be saved, since its constructor must name all its arguments")
+    settings = module.stored_settings() if isinstance(module, Configured) else read_settings(module)
+    if "type" in settings:
+        raise TypeError(f"{type(module).__name__} cannot be saved with an argument named 'type'; call it 'kind'")
+    return {"type": name} | {key: to_settings(item) for key, item in settings.items()}
+
+
+def _layer_settings(layer: nn.Module, name: str) -> dict[str, Any]:
+    """torch's layers keep nearly all their arguments as attributes, so each is rebuilt to see that it did."""
+
+    def outline(module: nn.Module) -> tuple[str, dict[str, torch.Size]]:
+        return repr(module), {key: tensor.shape for key, tensor in module.state_dict().items()}
+
+    settings, refusal = {"type": name}, f"this {type(layer).__name__} cannot be rebuilt from its attributes"
+    for key, default in constructor_defaults(type(layer)).items():
+        value = getattr(layer, key, default)
+        if isinstance(default, bool) and not isinstance(value, bool):  # such as bias, which became the parameter
+            value = value is not None
+        if isinstance(value, Tensor):
+            raise TypeError(refusal)
+        if value != default:  # other releases of torch have other arguments
+            settings[key] = to_settings(value)
+    with torch.device("meta"):
+        if outline(from_settings(settings)) != outline(layer):
+            raise TypeError(refusal)
+    return settings

@@ -12,6 +12,8 @@ from lbptorch.functional.distance import as_features, shares
 from lbptorch.kernels.metrics import safe_root
 from lbptorch.learn.base import Fitted, Head
 
+ROWS_FOR_SCALING = 8192
+
 
 class Hellinger(Fitted):
     """Square roots of shares, so that Euclidean distance becomes the Hellinger distance.
@@ -99,21 +101,19 @@ class Pipeline(Head):
     [0, 1, 2]
     """
 
+    needs_labels = False  # it may end in a transform
+
     def __init__(self, steps: Sequence[Fitted]) -> None:
         super().__init__()
         if not steps or not all(isinstance(step, Fitted) for step in steps):
             raise ValueError("Pipeline takes a list of modules that have fit(x, y)")
         self.steps: Any = nn.ModuleList(steps)
+        self.is_calibrated = isinstance(steps[-1], Head) and steps[-1].is_calibrated
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self._like_fitted(x)
+    def _scores(self, x: Tensor) -> Tensor:
         for step in self.steps:
             x = step(x)
         return x
-
-    @property
-    def is_calibrated(self) -> bool:
-        return getattr(self.steps[-1], "is_calibrated", False)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         for step in self.steps[:-1]:

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from lbptorch.functional.distance import Neighbours, pairwise_distance
 from lbptorch.functional.labels import Labels, as_labels, sample_rows
-from lbptorch.learn.kernel_machine import ROWS_AT_ONCE
+from lbptorch.kernels.top_k import stable_order
+from lbptorch.learn.base import in_parts
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.transforms import Hellinger, PCAWhitening, Pipeline, Standardize
 from lbptorch.retrieval.index import Exclude, Index
@@ -45,8 +46,7 @@ class CompactIndex(Index):
         self.fit_in_batches(x[sample_rows(len(x), ROWS_FOR_EMBEDDING, x.device)], [x], y)
 
     def _embed(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):
-            return torch.cat([self.embedding(part) for part in x.split(ROWS_AT_ONCE)])
+        return in_parts(self.embedding, x)
 
     def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
         if not self.expansion or len(self.gallery) <= 2 * self.expansion:
@@ -89,9 +89,10 @@ class ClassAwareIndex(CompactIndex):
 def _merged(few: Neighbours, many: Neighbours) -> Neighbours:
     """As many hits as ``many`` has, with each row once, at the smaller of its distances."""
     distances, indices = (torch.cat(parts, dim=1) for parts in zip(few, many, strict=True))
-    order = distances.argsort(dim=1, stable=True)
-    indices, by_index = indices.gather(1, order).sort(dim=1, stable=True)
-    distances = distances.gather(1, order.gather(1, by_index))
-    distances[:, 1:].masked_fill_(indices[:, 1:] == indices[:, :-1], torch.inf)
-    best = distances.argsort(dim=1, stable=True)[:, : many.indices.shape[1]]
+    order = stable_order(distances)
+    order = order.gather(1, stable_order(indices.gather(1, order)))
+    distances, indices = distances.gather(1, order), indices.gather(1, order)
+    is_repeat = indices == F.pad(indices[:, :-1], (1, 0), value=-1)
+    distances = distances.masked_fill(is_repeat, torch.inf)
+    best = stable_order(distances)[:, : many.indices.shape[1]]
     return Neighbours(distances.gather(1, best), indices.gather(1, best))

@@ -10,8 +10,8 @@ from lbptorch._utils.checks import check_choice
 from lbptorch._utils.paths import PathLike
 from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest, pairwise_distance
 from lbptorch.functional.labels import Labels, as_labels, group_numbers
-from lbptorch.kernels.dispatch import kernels
 from lbptorch.kernels.metrics import METRICS
+from lbptorch.kernels.top_k import least, tiled_top_k
 from lbptorch.learn import storage
 from lbptorch.learn.base import Fitted
 from lbptorch.retrieval.groups import Apart
@@ -102,6 +102,10 @@ class Index(Fitted):
         pairwise_distance(rows[:0], rows, metric=self.metric, weights=self.weights)  # refuses bad rows now
         self.gallery = rows
         self.labels = rows.new_empty(0, dtype=torch.int64) if labels is None else labels.clone()
+        self._note_constants()
+
+    def _note_constants(self) -> None:
+        self.class_count = int(self.labels.max()) + 1 if len(self.labels) else 0
 
     def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
         if isinstance(exclude, Apart):
@@ -115,11 +119,8 @@ class Index(Fitted):
         if isinstance(exclude, Apart):
             return exclude.hits(lambda wanted: self._search_by(distances, rows, wanted, None), k)
         left_out = checked_exclusions(exclude, k, rows, len(self.gallery))
-        least, step = kernels("select", "auto", rows.device).least, max(_PAIRS_AT_ONCE // len(self.gallery), 1)
-        columns, hits = torch.arange(len(self.gallery), device=rows.device), []
-        for start in range(0, max(len(rows), 1), step):
-            tile = distances(rows[start : start + step].detach())
-            if left_out is not None:
-                tile.masked_fill_(left_out[start : start + step, None] == columns, torch.inf)
-            hits.append(least(tile, k))
-        return Neighbours(*(torch.cat(parts) for parts in zip(*hits, strict=True)))
+        if left_out is None and torch.compiler.is_compiling():
+            return Neighbours(*least(distances(rows), k))
+        step = max(_PAIRS_AT_ONCE // len(self.gallery), 1)
+        hits = tiled_top_k(rows.detach(), k, left_out, lambda some, wanted: [least(distances(some), wanted)], step)
+        return Neighbours(*hits)

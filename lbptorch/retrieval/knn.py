@@ -26,10 +26,9 @@ class KNN(Head):
         self.index = Index(metric or "intersection") if index is None else index
         self.metric = self.index.metric
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self._like_fitted(x)
+    def _scores(self, x: Tensor) -> Tensor:
         voters = self.index.labels[self.index.search(x, self.k).indices]
-        zeros = x.new_zeros(len(x), int(self.index.labels.max()) + 1)
+        zeros = x.new_zeros(x.shape[0], self.index.class_count)
         votes = zeros.scatter_add(1, voters, torch.ones_like(voters, dtype=x.dtype))
         lateness = torch.arange(self.k, device=x.device, dtype=x.dtype).expand_as(voters) / (2 * self.k)
         return (votes - zeros.scatter_reduce(1, voters, lateness, "amin", include_self=False)) / self.k

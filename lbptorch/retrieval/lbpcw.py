@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lbptorch.functional.distance import Neighbours, pairwise_distance
+from lbptorch.functional.distance import Neighbours, paired_distance, pairwise_distance
 from lbptorch.retrieval.index import Exclude, Index
 
 PLANE_NAMES = ("green", "red", "blue", "yellow")
@@ -45,7 +45,7 @@ class LBPCWIndex(Index):
     def fuse(self, x: Tensor, classes: Tensor | int) -> Tensor:
         """(N, 2, bins): the weighted planes of one class, or of a class per row."""
         x = self._like_fitted(x)
-        planes = self.planes[classes].expand(len(x), 2)
+        planes = self.planes[classes].expand(x.shape[0], 2)
         return x.take_along_dim(planes[:, :, None], dim=1) * self.class_weights[classes][..., None]
 
     def _store(self, rows: Tensor, labels: Tensor | None) -> None:
@@ -73,6 +73,10 @@ class LBPCWIndex(Index):
         fused = self.fuse(self.gallery, self.labels)
 
         def distances(queries: Tensor) -> Tensor:
+            if torch.compiler.is_compiling():  # a graph cannot loop over the classes, so it fuses for each row
+                own = queries[:, self.planes[self.labels]] * self.class_weights[self.labels][..., None]
+                pairs = own.flatten(0, 1), fused.expand_as(own).flatten(0, 1)
+                return paired_distance(*pairs, metric=self.metric).view(own.shape[:2])
             result = queries.new_empty(len(queries), len(fused))
             for label in self.labels.unique().tolist():
                 members = self.labels == label

@@ -15,7 +15,7 @@ from lbptorch.data.collection import Collection, Item, collect
 from lbptorch.data.sources import Record
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest
-from lbptorch.kernels.dispatch import kernels
+from lbptorch.kernels.top_k import Hits, tiled_top_k
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import Step
 from lbptorch.learn.storage import from_settings
@@ -106,22 +106,15 @@ class FeatureStore:
         self, x: Tensor, k: int, *, metric: str = "intersection", exclude: Tensor | Sequence[int] | None = None
     ) -> Neighbours:
         """As :func:`nearest` against all rows, on x's device, with one shard in memory at a time."""
-        left_out, least = checked_exclusions(exclude, k, x, len(self)), kernels("select", "auto", x.device).least
-        best: Any = None
-        first = 0
-        for shard in self.shards():
-            distances, indices = nearest(
-                x, shard.to(x.device), min(k + 1, len(shard)), metric=metric, check_gallery=False
-            )
-            indices += first
-            first += len(shard)
-            if left_out is not None:
-                distances.masked_fill_(indices == left_out[:, None], torch.inf)
-            if best is not None:  # earlier rows come first, so equal distances rank by lower index
-                distances, indices = torch.cat([best.distances, distances], 1), torch.cat([best.indices, indices], 1)
-            distances, places = least(distances, min(k, distances.shape[1]))
-            best = Neighbours(distances, indices.gather(1, places))
-        return best
+
+        def search(queries: Tensor, wanted: int) -> Iterator[Hits]:
+            first = 0
+            for shard in self.shards():
+                hits = nearest(queries, shard.to(x.device), min(wanted, len(shard)), metric=metric, check_gallery=False)
+                yield hits.distances, hits.indices + first
+                first += len(shard)
+
+        return Neighbours(*tiled_top_k(x, k, checked_exclusions(exclude, k, x, len(self)), search, max(len(x), 1)))
 
     @cached_property
     def _row_shape(self) -> tuple[int, int]:

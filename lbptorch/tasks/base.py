@@ -17,13 +17,15 @@ from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import steps_in, steps_of
 from lbptorch.learn.storage import from_settings, to_settings
 from lbptorch.tasks import checkpoints
-from lbptorch.tasks.distributed import Deal, gather_in_order
+from lbptorch.tasks.batches import each_loader, unpacked
+from lbptorch.tasks.distributed import SamplePlaces, gather_in_order
 
 
 class Task(LightningModule):
     """Collects features in ``training_step`` and fits in the last one, so no checkpoint holds half a gallery."""
 
     classes: list[str] | None = None
+    dispensable: tuple[str, ...] = ()  # parts that a checkpoint need not rebuild, since only training uses them
 
     def __init__(self, closed_form: bool) -> None:
         super().__init__()
@@ -64,13 +66,26 @@ class Task(LightningModule):
     def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
         raise NotImplementedError
 
-    def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
-        """Add the first ``count`` images to the metrics."""
+    def start_scoring(self) -> None:
+        """Forget what an interrupted pass has left."""
         raise NotImplementedError
 
-    def scores(self) -> dict[str, Tensor]:
-        """Compute the metrics over all processes, and reset them."""
+    def score_batch(self, images: Images, labels: Tensor, places: Tensor, loader: int) -> None:
+        """Add to a loader's metrics the images that have ``places`` in its dataset. The last may be repeats."""
         raise NotImplementedError
+
+    def scores(self, loader: int) -> dict[str, Tensor]:
+        """Compute a loader's metrics over all processes, and reset them."""
+        raise NotImplementedError
+
+    def log_scores(self, stage: str, scores: dict[str, Tensor], suffix: str = "") -> None:
+        # The scores have already combined the processes, so averaging them again changes nothing.
+        named = {f"{stage}_{name}{suffix}": value.detach().float().to(self.device) for name, value in scores.items()}
+        self.log_dict(named, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
+
+    def note_hyperparameters(self, **known: Any) -> None:
+        """For the loggers, as plain values."""
+        self.save_hyperparameters({name: _described(part) for name, part in self.parts().items()} | known)
 
     def setup(self, stage: str) -> None:
         data = None if stage == "predict" else self.trainer.datamodule  # type: ignore[attr-defined]
@@ -82,26 +97,24 @@ class Task(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         self.classes, self._fingerprint = self._given_classes or self.classes, self._given_fingerprint
-        self._deal, self._collected = Deal(self.trainer, self.trainer.train_dataloader), []
+        self._training_places, self._collected = SamplePlaces(self.trainer, self.trainer.train_dataloader), []
         if self._follows_data:
             self._follow(getattr(_dataset(self.trainer.train_dataloader), "reading", self.preparer.reading))
         self._note_transforms(self.trainer.train_dataloader)
 
     def on_validation_start(self) -> None:
-        self._scoring_deal = Deal(self.trainer, self.trainer.val_dataloaders)
-        self._note_transforms(self.trainer.val_dataloaders)
+        self._begin_pass("val", self.trainer.val_dataloaders, self.trainer.num_val_batches)
 
     def on_test_start(self) -> None:
-        self._scoring_deal = Deal(self.trainer, self.trainer.test_dataloaders)
-        self._note_transforms(self.trainer.test_dataloaders)
+        self._begin_pass("test", self.trainer.test_dataloaders, self.trainer.num_test_batches)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
-        images = images_of(batch)
-        numbers = () if images is batch else batch[1:3]
+        images, *given = unpacked(batch)
+        numbers: list[Any] = [column for column in given if column is not None and given[0] is not None]
         features = self.parts()["features"]
         with torch.no_grad(), evaluating(features), explaining(features, images):
             rows = features(self.at_depth(images))
-        places, count = self._deal.next(len(rows))
+        places, count = self._training_places.next(len(rows))
         self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers))])
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
             columns, self._collected = gather_in_order(self._collected), []
@@ -110,19 +123,27 @@ class Task(LightningModule):
             self.trainer.should_stop = True
         return None
 
-    def validation_step(self, batch: Any) -> None:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         if self.is_fitted or self.trainer.state.fn != "fit":  # the sanity check comes before the fit
-            self.test_step(batch)
+            self.test_step(batch, batch_idx, dataloader_idx)
 
-    def test_step(self, batch: Any) -> None:
-        self.score_batch(batch[0], batch[1], self._scoring_deal.next(len(batch[1]))[1])
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        batch = unpacked(batch)
+        labels = batch.required_labels()
+        places = self._scoring_places[dataloader_idx].next(len(labels))[0]
+        self.score_batch(batch.images, labels, places, dataloader_idx)
+        self._unlogged.add(dataloader_idx)
+        # Lightning files a value under its loader only if it is logged in one of that loader's steps.
+        if len(self._scoring_places) > 1 and batch_idx + 1 == self._batch_counts[dataloader_idx]:
+            self._unlogged.remove(dataloader_idx)
+            self.log_scores(self._stage, self.scores(dataloader_idx))
 
     def on_validation_epoch_end(self) -> None:
-        if self.is_fitted:
-            self._log_scores("val")
+        self.on_test_epoch_end()
 
     def on_test_epoch_end(self) -> None:
-        self._log_scores("test")
+        for loader in sorted(self._unlogged):
+            self.log_scores(self._stage, self.scores(loader), f"/loader_{loader}" * (len(self._scoring_places) > 1))
 
     def configure_optimizers(self) -> Any:
         return torch.optim.SGD(self.parameters(), lr=0.0)
@@ -131,6 +152,7 @@ class Task(LightningModule):
         state = {"classes": self.classes, "data": self._fingerprint, "fitted": self.is_fitted}
         state |= {"reading": to_settings(self.preparer.reading), "resizing": to_settings(self.preparer.resizing)}
         checkpoints.add_header(checkpoint, self, self.parts(), state)
+        checkpoint.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, None)  # they are for loggers; LightningCLI would parse them
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoints.checked_header(checkpoint, self)
@@ -143,8 +165,8 @@ class Task(LightningModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = None, **kwargs: Any) -> Self:  # type: ignore[override]
-        """Rebuilds lbptorch's own modules from their saved settings; pass any others as keywords."""
-        arguments = checkpoints.saved_parts(Path(checkpoint_path), kwargs)
+        """Rebuilds the modules that :func:`save` takes from their settings; pass any others as keywords."""
+        arguments = checkpoints.saved_parts(Path(checkpoint_path), kwargs, cls.dispensable)
         arguments |= {"weights_only": True} | kwargs
         return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)
 
@@ -161,9 +183,11 @@ class Task(LightningModule):
             steps_of(data.test_transforms) if hasattr(data, "test_transforms") else steps_in(loader)
         )
 
-    def _log_scores(self, stage: str) -> None:
-        # The metric has already combined the processes, so averaging them again changes nothing.
-        self.log_dict({f"{stage}_{name}": value.float() for name, value in self.scores().items()}, sync_dist=True)
+    def _begin_pass(self, stage: str, loaders: Any, batch_counts: list[int | float]) -> None:
+        self._stage, self._batch_counts, self._unlogged = stage, batch_counts, set[int]()
+        self._scoring_places = [SamplePlaces(self.trainer, loader) for loader in each_loader(loaders)]
+        self._note_transforms(each_loader(loaders)[0])
+        self.start_scoring()
 
     def _check_data(self) -> None:
         classes, given, learnt = self._given_classes, self._given_fingerprint, self._fingerprint
@@ -188,9 +212,11 @@ def _dataset(loader: Any) -> Any:
     return _dataset(loader.dataset) if hasattr(loader, "dataset") else loader
 
 
-def images_of(batch: Any) -> Images:
-    """The images of (images, labels, …), or a batch that is only images, as a tensor or a list."""
-    return batch if isinstance(batch, Tensor) or getattr(batch[0], "ndim", None) == 3 else batch[0]
+def _described(part: Any) -> Any:
+    try:
+        return to_settings(part)
+    except TypeError:
+        return getattr(part, "__name__", type(part).__name__)
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lbptorch._utils.files import check_seal, checked_version, sealed
+from lbptorch._utils.files import blaming, check_seal, checked_version, sealed
 from lbptorch._utils.modules import Configured
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.storage import from_settings, to_settings
@@ -20,7 +21,7 @@ def add_header(checkpoint: dict[str, Any], task: nn.Module, parts: dict[str, Any
     """``parts`` are the arguments of the task's constructor, and ``state`` the plain values that it has learnt."""
     settings = {}
     for name, part in parts.items():
-        with suppress(TypeError):  # not one of lbptorch's own, so the user will pass it
+        with suppress(TypeError):  # it has no settings, so the user will pass it
             settings[name] = to_settings(part)
     rebuilding = {"parts": settings, "foreign": [name for name in parts if name not in settings]}
     header = {"format": "checkpoint", "version": CHECKPOINT_VERSION, "layers": _layers(task)} | rebuilding | state
@@ -43,12 +44,20 @@ def checked_header(checkpoint: dict[str, Any], task: nn.Module) -> dict[str, Any
     return saved
 
 
-def saved_parts(path: Path, given: Container[str]) -> dict[str, Any]:
+def saved_parts(path: Path, given: Container[str], dispensable: Container[str]) -> dict[str, Any]:
     """The constructor's arguments that a checkpoint rebuilds. The others must be among those ``given``."""
-    saved = _header_of(torch.load(path, "cpu", weights_only=True, mmap=True), path)
-    if missing := [f"{name}=" for name in saved["foreign"] if name not in given]:
-        raise ValueError(f"the checkpoint cannot rebuild modules that are not lbptorch's; pass {' and '.join(missing)}")
-    return {name: from_settings(settings) for name, settings in saved["parts"].items()}
+    try:
+        checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
+    except (UnpicklingError, RuntimeError) as error:
+        raise ValueError(f"{path} is not an lbptorch checkpoint, or is damaged") from error
+    saved = _header_of(checkpoint, path)
+    if missing := [f"{name}=" for name in saved["foreign"] if name not in given and name not in dispensable]:
+        raise ValueError(
+            f"the checkpoint cannot rebuild modules that were not registered; pass {' and '.join(missing)} to "
+            "load_from_checkpoint, or decorate their classes with @lbptorch.register before it is saved"
+        )
+    with blaming(path):
+        return {name: from_settings(settings) for name, settings in saved["parts"].items() if name not in given}
 
 
 def _header_of(checkpoint: dict[str, Any], source: object) -> dict[str, Any]:
@@ -68,7 +77,9 @@ def _layers(task: nn.Module) -> dict[str, Any]:
     layers = {}
     for name, module in task.named_modules():
         if isinstance(module, Configured) and not isinstance(module, Reading):
-            left_out = *module._modules, "backend", "classes", "resizing"
-            own = {key: to_settings(value) for key, value in module.settings().items() if key not in left_out}
-            layers[name] = {"type": type(module).__name__} | own
+            left_out = *module._modules, "classes", "resizing", "batched"
+            layers[name] = {"type": type(module).__name__}
+            for key, value in module.stored_settings().items():
+                with suppress(TypeError):  # a user's head may take anything, such as a function
+                    layers[name] |= {} if key in left_out else {key: to_settings(value)}
     return layers

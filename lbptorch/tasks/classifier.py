@@ -1,48 +1,105 @@
 """Classification under Lightning."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchmetrics import MeanMetric
+from torch.optim.lr_scheduler import CosineAnnealingLR, ReduceLROnPlateau
 
 from lbptorch._utils.checks import check_choice
+from lbptorch._utils.paths import PathLike, local_path
+from lbptorch.descriptors.base import Descriptor
 from lbptorch.functional.batching import Images
+from lbptorch.functional.labels import sample_rows
+from lbptorch.learn.backbone import Backbone, WithBackbone
+from lbptorch.learn.base import ROWS_AT_ONCE
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.selector import HistogramSelector
-from lbptorch.tasks.base import Task, explaining, images_of
+from lbptorch.tasks import optimization
+from lbptorch.tasks.base import Task, explaining
+from lbptorch.tasks.batches import unpacked
+from lbptorch.tasks.class_scores import class_numbers, label_scores, ranking_scores, with_every_class
+from lbptorch.tasks.distributed import gather_in_order
+from lbptorch.tasks.optimization import MakeOptimizer, MakeScheduler
 
 _LOSSES = {"cross_entropy": F.cross_entropy, "hinge": F.multi_margin_loss}
 
 
 class Classifier(Task):
-    """Any features and any head; the defaults are those of :class:`ImageClassifier`, which ``model`` is.
+    """Any features and any head under Lightning. ``model`` is the :class:`ImageClassifier` that they make.
 
-    A head with ``fit`` is fitted after one pass over the training images. Any other head gets the features
-    flattened, and is trained with them by AdamW under the ``"cross_entropy"`` or ``"hinge"`` loss.
-    It logs ``val_accuracy`` and ``test_accuracy``, and ``predict`` gives class numbers.
+    A :class:`Head` is fitted after one pass over the training images. A module without ``fit`` gets the features
+    flattened, and is trained with them by gradient. A batch is (images, labels), or a dict with such keys.
+
+    It logs ``loss``, ``accuracy``, ``balanced_accuracy`` and ``f1`` behind ``train_``, ``val_`` and ``test_``;
+    ``auroc`` behind the last two; and any learnt ``temperature``.
+
+    Args:
+        features: by default :func:`color_texture`.
+        head: by default :class:`KernelRidge`.
+        selector: of histograms, for a head that is fitted.
+        loss: ``"cross_entropy"``, ``"hinge"``, or a module that takes (N, classes) scores and the labels.
+        learning_rate: of the default optimiser, AdamW.
+        optimizer: makes one from the parameters, as ``partial(torch.optim.SGD, lr=0.1)`` does. Temperatures come
+            in a group of their own, without weight decay.
+        scheduler: makes one from the optimiser. Without either, the rate falls along a cosine. A
+            ``ReduceLROnPlateau`` watches its ``monitor``, or else ``val_loss``.
+        scheduler_interval: whether ``scheduler`` steps after each ``"epoch"`` or each ``"step"``.
+        predicts: what ``Trainer.predict`` gives: ``"classes"`` as (N,) numbers, (N, classes) ``"scores"``, or their
+            softmax, ``"probabilities"``.
+
+    >>> from lbptorch import LBPHistogram
+    >>> Classifier(LBPHistogram("gray"), nn.Linear(256, 5))(torch.rand(2, 3, 8, 8)).shape
+    torch.Size([2, 5])
     """
+
+    dispensable = "optimizer", "scheduler"
 
     def __init__(
         self,
         features: nn.Module | None = None,
         head: nn.Module | None = None,
         selector: HistogramSelector | None = None,
-        loss: str = "cross_entropy",
+        loss: Literal["cross_entropy", "hinge"] | nn.Module = "cross_entropy",
         learning_rate: float = 1e-3,
+        *,
+        optimizer: MakeOptimizer | None = None,
+        scheduler: MakeScheduler | None = None,
+        scheduler_interval: str = "epoch",
+        predicts: str = "classes",
     ) -> None:
-        model = ImageClassifier(features, head, selector)
-        super().__init__(closed_form=hasattr(model.head, "fit"))
-        check_choice("loss", loss, _LOSSES)
+        takes_lists = features is None or isinstance(features, (Descriptor, Backbone, WithBackbone))
+        model = ImageClassifier(features, head, selector, batched=not takes_lists)
+        super().__init__(model.closed_form)
+        if isinstance(loss, type):
+            raise TypeError(f"expected a loss module and got its class; write {loss.__name__}()")
+        if not callable(loss):
+            check_choice("loss", loss, _LOSSES)
+        check_choice("scheduler_interval", scheduler_interval, ("epoch", "step"))
+        check_choice("predicts", predicts, ("classes", "scores", "probabilities"))
         if selector is not None and not self.closed_form:
             raise ValueError("a selector needs a head with fit(x, y)")
-        self.model, self.loss, self.learning_rate = model, loss, learning_rate
-        self.accuracy = MeanMetric()
+        if predicts == "probabilities" and self.closed_form and not model.is_calibrated:
+            raise ValueError(f"{type(model.head).__name__} gives no probabilities; use predicts='scores'")
+        for name, maker in ("optimizer", optimizer), ("scheduler", scheduler):
+            if maker is not None and not callable(maker):
+                raise TypeError(f"{name} must be a function that makes one, such as partial({type(maker).__name__}, …)")
+        self.model, self.loss, self.learning_rate, self.predicts = model, loss, learning_rate, predicts
+        self.optimizer, self.scheduler, self.scheduler_interval = optimizer, scheduler, scheduler_interval
+        self._answers: dict[int | str, list[list[Tensor]]] = {}  # of each loader that is scored, and of "train"
+        self._schedule_start: optimization.ScheduleStart | None = None
+        self.note_hyperparameters()
+
+    @classmethod
+    def load_model(cls, path: PathLike) -> ImageClassifier:
+        """The ``model`` of a checkpoint, on the CPU and in eval mode, whatever loss it was trained with."""
+        return cls.load_from_checkpoint(local_path(path), "cpu", loss="cross_entropy").model.eval()
 
     def parts(self) -> dict[str, Any]:
         modules = {"features": self.model.features, "head": self.model.head, "selector": self.model.selector}
-        return modules | {"loss": self.loss, "learning_rate": self.learning_rate}
+        own = "loss", "learning_rate", "optimizer", "scheduler", "scheduler_interval", "predicts"
+        return modules | {name: getattr(self, name) for name in own}
 
     @property
     def preparer(self) -> ImageClassifier:
@@ -62,6 +119,10 @@ class Classifier(Task):
 
     def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
         self.model.fit_features(x, y, groups)
+        rows = sample_rows(len(x), ROWS_AT_ONCE, x.device)
+        scores = self.model.head_scores(x[rows] if self.model.selector is None else self.model.selector(x[rows]))
+        found = {"loss": self._loss_of(scores, y[rows])} | label_scores(scores.argmax(1).cpu(), y[rows].cpu())
+        self.log_scores("train", found)
 
     def forward(self, images: Images) -> Tensor:
         with explaining(self.model.features, images):
@@ -70,27 +131,80 @@ class Classifier(Task):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         if self.closed_form:
             return super().training_step(batch, batch_idx)
-        loss = _LOSSES[self.loss](self(batch[0]), batch[1])  # type: ignore[operator]
-        self.log("train_loss", loss, prog_bar=True, batch_size=len(batch[1]))
+        batch = unpacked(batch)
+        scores, labels = self(batch.images), batch.required_labels()
+        loss = self._loss_of(scores, labels)
+        self.log("train_loss", loss, prog_bar=True, batch_size=len(labels))
+        self.log("train_loss_epoch", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(labels))
+        places, count = self._training_places.next(len(labels))
+        self._answers.setdefault("train", []).append([places, scores.argmax(1)[:count], class_numbers(labels)[:count]])
         return loss
 
+    def on_train_epoch_end(self) -> None:
+        if answers := self._answers.pop("train", None):
+            self.log_scores("train", label_scores(*gather_in_order(answers)))
+        learnt = optimization.temperatures(self.model)
+        for layer, logarithm in learnt.items():
+            self.log("temperature" + f"/{layer}" * (len(learnt) > 1), logarithm.detach().exp(), sync_dist=True)
+
     def configure_optimizers(self) -> Any:
+        self._schedule_start = None
         if self.closed_form:
             return super().configure_optimizers()
-        optimizer = torch.optim.AdamW(self.parameters(), self.learning_rate)
-        steps = self.trainer.estimated_stepping_batches
-        if not 0 < steps < torch.inf:
+        groups = optimization.parameter_groups(self)
+        optimizer = self.optimizer(groups) if self.optimizer else torch.optim.AdamW(groups, self.learning_rate)
+        if self.scheduler:
+            scheduler, interval = self.scheduler(optimizer), self.scheduler_interval
+        elif not self.optimizer and 0 < (steps := self.trainer.estimated_stepping_batches) < torch.inf:
+            scheduler, interval = CosineAnnealingLR(optimizer, int(steps)), "step"
+        else:
+            scheduler = None
+        self.note_hyperparameters(
+            optimizer={"type": type(optimizer).__name__} | optimizer.defaults,
+            scheduler=scheduler and type(scheduler).__name__,
+            learning_rate=optimizer.defaults.get("lr"),
+        )
+        if scheduler is None:
             return optimizer
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        config = {"scheduler": scheduler, "interval": interval}
+        if isinstance(scheduler, ReduceLROnPlateau):
+            config["monitor"] = getattr(scheduler, "monitor", "val_loss")
+        else:
+            self._schedule_start = optimization.ScheduleStart(scheduler)
+        return {"optimizer": optimizer, "lr_scheduler": config}
 
-    def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
-        self.accuracy.update((self(images).argmax(1) == labels)[:count].float())
+    def on_train_start(self) -> None:
+        if self._schedule_start is not None and self.trainer.ckpt_path is not None:
+            self._schedule_start.catch_up()
 
-    def scores(self) -> dict[str, Tensor]:
-        accuracy = self.accuracy.compute()
-        self.accuracy.reset()
-        return {"accuracy": accuracy}
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        for saved in () if self.closed_form else checkpoint.get("optimizer_states", ()):
+            optimization.regroup(saved, self)
+        if isinstance(self.loss, str):  # the class weights of another loss are no part of the model
+            state = checkpoint.get("state_dict", {})
+            for name in [name for name in state if name.startswith("loss.")]:
+                del state[name]
 
-    def predict_step(self, batch: Any) -> Tensor:
-        return self(images_of(batch)).argmax(-1)
+    def start_scoring(self) -> None:
+        self._answers = {key: answers for key, answers in self._answers.items() if key == "train"}
+
+    def score_batch(self, images: Images, labels: Tensor, places: Tensor, loader: int) -> None:
+        scores = self(images)[: len(places)].float().cpu()
+        self._answers.setdefault(loader, []).append([places, scores, labels[: len(places)].cpu()])
+
+    def scores(self, loader: int) -> dict[str, Tensor]:
+        scores, labels = gather_in_order(self._answers.pop(loader))
+        scores = with_every_class(scores, labels)
+        loss = self._loss_of(scores.to(self.device), labels.to(self.device))
+        return {"loss": loss} | label_scores(scores.argmax(1), labels) | ranking_scores(scores, labels)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        scores = self(unpacked(batch).images)
+        if self.predicts == "classes":
+            return scores.argmax(-1)
+        return scores if self.predicts == "scores" else scores.softmax(-1)
+
+    def _loss_of(self, scores: Tensor, labels: Tensor) -> Tensor:
+        loss: Any = _LOSSES[self.loss] if isinstance(self.loss, str) else self.loss
+        return loss(scores, labels if labels.is_floating_point() else labels.long())

@@ -9,7 +9,7 @@ from torch import Tensor, distributed
 from torch.utils.data import DistributedSampler
 
 
-class Deal:
+class SamplePlaces:
     """Follows one pass over a loader, to know where each sample of this process stands in the dataset."""
 
     def __init__(self, trainer: Trainer, loader: Any) -> None:
@@ -30,9 +30,10 @@ class Deal:
 
 def gather_in_order(batches: Sequence[Sequence[Tensor]]) -> list[Tensor]:
     """Join the (places, *columns) batches of all processes, and give the columns in the order of the places."""
-    everyone: list[Any] = [batches]
+    joined = [torch.cat(column).cpu() for column in zip(*batches, strict=True)]
+    everyone: list[Any] = [joined]
     if distributed.is_available() and distributed.is_initialized():
         everyone = [None] * distributed.get_world_size()
-        distributed.all_gather_object(everyone, batches)
-    places, *columns = map(torch.cat, zip(*(batch for own in everyone for batch in own), strict=True))
+        distributed.all_gather_object(everyone, joined)
+    places, *columns = map(torch.cat, zip(*everyone, strict=True))
     return columns if len(everyone) == 1 else [column[places.argsort()] for column in columns]

@@ -11,7 +11,8 @@ from lbptorch.learn.reading import Reading
 from lbptorch.retrieval.compact import CompactIndex
 from lbptorch.retrieval.index import Index
 from lbptorch.retrieval.metrics import RetrievalMetrics, headline
-from lbptorch.tasks.base import Task, images_of
+from lbptorch.tasks.base import Task
+from lbptorch.tasks.batches import unpacked
 
 
 class Retriever(Task):
@@ -29,7 +30,8 @@ class Retriever(Task):
         self.index = CompactIndex() if index is None else index
         self.k, self.depth, self.reading, self.resizing = k, depth, Reading(), ()
         self.results: dict[str, Tensor] = {}
-        self._metrics: list[RetrievalMetrics] = []  # sized by the gallery, and so not a submodule
+        self._metrics: dict[int, RetrievalMetrics] = {}  # of each loader; sized by the gallery, so no submodules
+        self.note_hyperparameters()
 
     def parts(self) -> dict[str, Any]:
         return {"features": self.features, "index": self.index, "k": self.k, "depth": self.depth}
@@ -44,17 +46,21 @@ class Retriever(Task):
     def forward(self, images: Images) -> Neighbours:
         return self.index.search(self.features(self.at_depth(images)), self.k)
 
-    def score_batch(self, images: Images, labels: Tensor, count: int) -> None:
+    def start_scoring(self) -> None:
+        self._metrics = {}
+
+    def score_batch(self, images: Images, labels: Tensor, places: Tensor, loader: int) -> None:
         self.index.check_fitted()
-        if not self._metrics:
+        if loader not in self._metrics:
             classes = max(len(self.classes or ()), int(self.index.labels.max()) + 1)
             depth = min(max(self.depth, self.k), len(self.index.gallery))
-            self._metrics = [RetrievalMetrics(classes, self.k, depth).to(self.device)]
-        self._metrics[0].search(self.index, self.features(self.at_depth(images))[:count], labels[:count])
+            self._metrics[loader] = RetrievalMetrics(classes, self.k, depth).to(self.device)
+        queries = self.features(self.at_depth(images))
+        self._metrics[loader].search(self.index, queries[: len(places)], labels[: len(places)])
 
-    def scores(self) -> dict[str, Tensor]:
-        self.results = self._metrics.pop().compute()
+    def scores(self, loader: int) -> dict[str, Tensor]:
+        self.results = self._metrics.pop(loader).compute()
         return headline(self.results, self.k)
 
-    def predict_step(self, batch: Any) -> Neighbours:
-        return self(images_of(batch))
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Neighbours:
+        return self(unpacked(batch).images)

@@ -1,5 +1,7 @@
 """Saves what ``Trainer.predict`` finds."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,16 @@ from torch import Tensor
 
 from lbptorch._utils.paths import writable_file
 from lbptorch.data.tables import write_csv
+from lbptorch.tasks.batches import each_loader
 from lbptorch.tasks.classifier import Classifier
-from lbptorch.tasks.distributed import Deal, gather_in_order
+from lbptorch.tasks.distributed import SamplePlaces, gather_in_order
 
 
 class PredictionWriter(Callback):
-    """Writes a :class:`Classifier`'s predictions as one CSV file, in the data's order, from any number of processes."""
+    """Writes a :class:`Classifier`'s predictions as one CSV file, in the data's order, from any number of processes.
+
+    The columns are ``path`` and ``label``, and one for each class if it ``predicts`` scores or probabilities.
+    """
 
     def __init__(self, path: str | Path = "predictions.csv") -> None:
         self.path = Path(path)
@@ -22,18 +28,32 @@ class PredictionWriter(Callback):
         if not isinstance(pl_module, Classifier):
             raise TypeError(f"PredictionWriter writes a Classifier's predictions, not a {type(pl_module).__name__}'s")
         writable_file(self.path)
-        self._deal = Deal(trainer, trainer.predict_dataloaders)
-        self._batches: list[list[Tensor]] = []
+        self._loaders = each_loader(trainer.predict_dataloaders)
+        self._places = [SamplePlaces(trainer, loader) for loader in self._loaders]
+        self._batches: dict[int, list[list[Tensor]]] = {}
 
-    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any) -> None:
-        places, count = self._deal.next(len(outputs))
-        self._batches.append([places, outputs[:count].cpu()])
+    def on_predict_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        places, count = self._places[dataloader_idx].next(len(outputs))
+        self._batches.setdefault(dataloader_idx, []).append([places, outputs[:count].cpu()])
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        numbers = gather_in_order(self._batches)[0].tolist()
+        answers = {number: gather_in_order(batches)[0] for number, batches in self._batches.items()}
         if not trainer.is_global_zero:
             return
-        items = getattr(trainer.predict_dataloaders.dataset, "items", None)  # type: ignore[union-attr]
-        names = range(len(numbers)) if items is None else (item.name for item in items)
-        labels = (pl_module.classes[number] if pl_module.classes else number for number in numbers)
-        write_csv(self.path, ("path", "label"), zip(names, labels, strict=False))
+
+        def named(label: int) -> str | int:
+            return pl_module.classes[label] if label < len(pl_module.classes or ()) else label
+
+        def rows(loader: Any, found: Tensor) -> Iterator[tuple[Any, ...]]:
+            items = getattr(getattr(loader, "dataset", None), "items", None)
+            names = range(len(found)) if items is None else (item.name for item in items)
+            for name, answer in zip(names, found, strict=False):
+                yield (
+                    (name, named(int(answer.argmax())), *answer.tolist()) if answer.ndim else (name, named(int(answer)))
+                )
+
+        columns = max((found.shape[1] for found in answers.values() if found.ndim == 2), default=0)
+        header = "path", "label", *(f"{pl_module.predicts}/{named(label)}" for label in range(columns))
+        write_csv(self.path, header, chain(*(rows(self._loaders[number], found) for number, found in answers.items())))

@@ -14,6 +14,7 @@ from lbptorch.data.collection import Collection
 from lbptorch.data.describe import describe_with_contents
 from lbptorch.data.recognize import kept_rows, open_dataset
 from lbptorch.descriptors.recipe import default_features, is_default
+from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.resizing import steps_of
@@ -65,6 +66,7 @@ def train(
     data: PathLike | Collection | FeatureStore,
     method: str | ImageClassifier = "default",
     *,
+    backbone: str | None = None,
     test_fraction: float | None = None,
     folds: int | None = None,
     seed: int = 0,
@@ -80,6 +82,8 @@ def train(
         data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor replaces the default one.
         method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
             ``"palai"``; or a classifier of your own.
+        backbone: the name of a timm network, such as ``"resnet50.a1_in1k"``. Its frozen features join the default
+            method's, and the weight of each is chosen on the training images.
         test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
         folds: instead, split all images into this many parts, and score each with a fit on the others.
         balanced: make every class count equally, however few images it has. The head must be :class:`KernelRidge`.
@@ -88,7 +92,9 @@ def train(
             your own classifier was.
         opening: keywords of :func:`open_dataset`, for a path. A store takes only ``exclude``.
     """
-    model = method_named(method) if isinstance(method, str) else method
+    if backbone is not None and not isinstance(method, str):
+        raise ValueError("give a classifier of your own its backbone as ImageClassifier(WithBackbone(name, features))")
+    model = method_named(method, backbone=backbone) if isinstance(method, str) else method
     if not isinstance(model, ImageClassifier):
         raise TypeError(f"method must be a name or an ImageClassifier(features, head), got {type(model).__name__}")
     if folds is not None and (test_fraction is not None or folds < 2):
@@ -154,6 +160,8 @@ def _described(
     if isinstance(data, FeatureStore):
         store = data
         store.check_whole()
+        if isinstance(model.features, WithBackbone):
+            raise ValueError(f"a backbone needs the images, and {store.path} holds only their histograms")
         if not is_default(model.features) and to_settings(model.features) != to_settings(store.descriptor):
             raise ValueError(f"{store.path} holds other features than this method's; extract with the same method")
         model.features, model.reading, model.resizing = store.descriptor, found.reading, store.resizing
@@ -165,7 +173,7 @@ def _described(
     model.reading.point_out_guess()
     if is_default(model.features) and model.reading.other_bands:
         model.features = default_features(model.reading.other_bands)
-    x, contents = describe_with_contents(found, model.features, device, progress)
+    x, contents = describe_with_contents(found, model.all_features(), device, progress)
     return found.with_contents(contents), lambda own: x if len(own) == len(x) else x[list(own)]
 
 

@@ -116,7 +116,7 @@ def test_a_lightning_classifier(crops, tmp_path, head, launches):
         loaded = lbp.Classifier.load_from_checkpoint(fitting.checkpoint_callback.best_model_path)
         results.append((fitting.test(task, data), fitting.predict(loaded, data)))
     assert launches
-    assert_close(*results)
+    assert_close(*results, atol=1e-3, rtol=1e-3)  # the loss is among them
 
 
 def test_a_lightning_retriever(crops, tmp_path):

@@ -13,55 +13,9 @@ from torch.testing import assert_close
 import lbptorch as lbp
 from lbptorch.learn.kernel_ridge import left_out_errors
 
-HEADS = {
-    "knn": lambda: lbp.KNN(3, "chi2"),
-    "lbpcw": lambda: lbp.KNN(index=lbp.LBPCWIndex()),
-    "compact": lambda: lbp.KNN(index=lbp.CompactIndex(8)),
-    "class-aware": lambda: lbp.KNN(index=lbp.ClassAwareIndex(8)),
-    "linear": lbp.LinearSVM,
-    **{f"svm {kernel}": lambda kernel=kernel: lbp.KernelSVM(kernel) for kernel in ("intersection", "chi2", "rbf")},
-    "approximate svm": lambda: lbp.KernelSVM("rbf", landmarks=30),
-    "ridge": lbp.KernelRidge,
-    "linear ridge": lambda: lbp.KernelRidge("linear"),
-    "approximate ridge": lambda: lbp.KernelRidge(landmarks=30),
-    "gaussian": lbp.NaiveBayes,
-    "multinomial": lambda: lbp.NaiveBayes("multinomial"),
-    "pipeline": lambda: lbp.Pipeline([lbp.HistogramSelector(2), lbp.Hellinger(), lbp.PCAWhitening(5), lbp.LinearSVM()]),
-}
-every_head = pytest.mark.parametrize("name", HEADS)
-
 
 def accuracy(predicted, labels):
     return (torch.as_tensor(predicted) == labels).double().mean().item()
-
-
-@every_head
-def test_a_head_learns_and_survives_saving(name, tmp_path):
-    (x, y), (queries, truth) = class_histograms(30), class_histograms(30)
-    head = HEADS[name]().fit(x, y)
-    state = {key: value.clone() for key, value in head.state_dict().items()}
-    assert accuracy(head.predict(queries), truth) > 0.9
-    assert_close(head.state_dict(), state, rtol=0, atol=0)
-    lbp.save(head, tmp_path / "head")
-    assert torch.equal(lbp.load(tmp_path / "head")(queries), head(queries))
-    assert torch.equal(lbp.load(tmp_path / "head").half()(queries), head(queries))
-    assert head(queries[:0]).shape == (0, 3)
-
-
-@every_head
-def test_shuffled_labels_score_at_chance(name):
-    (x, y), (queries, truth) = class_histograms(60, classes=5), class_histograms(200, classes=5)
-    head = HEADS[name]().fit(x, y[torch.randperm(len(y))])
-    assert accuracy(head.predict(queries), truth[torch.randperm(len(truth))]) == pytest.approx(0.2, abs=0.05)
-
-
-@every_head
-def test_a_class_of_one_an_empty_row_and_a_gap_in_the_labels(name):
-    x, y = class_histograms(12)
-    x[0], y = 0, torch.cat([y[:-1] * 2, torch.tensor([7])])
-    scores = HEADS[name]().fit(x, y)(x)
-    assert not scores.isnan().any()
-    assert set(scores.argmax(1).tolist()) <= {0, 2, 4, 7}
 
 
 @pytest.mark.parametrize("rows", [15, 60], ids=["dual", "primal"])

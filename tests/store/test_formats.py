@@ -80,8 +80,8 @@ def test_other_files_are_refused_and_run_no_code(tmp_path):
     for name, message in (messages | {"function": "not an lbptorch module"}).items():
         with pytest.raises(ValueError, match=message):
             lbp.load(tmp_path / name)
-    with pytest.raises(TypeError, match="not Linear"):
-        lbp.save(lbp.ImageClassifier(head=torch.nn.Linear(2, 2)), tmp_path / "model")
+    with pytest.raises(TypeError, match=r"Own cannot be saved .*lbptorch\.register"):
+        lbp.save(lbp.ImageClassifier(head=type("Own", (torch.nn.Linear,), {})(2, 2)), tmp_path / "model")
 
 
 def test_a_setting_from_a_later_release_asks_for_an_upgrade(tmp_path):

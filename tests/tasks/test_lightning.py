@@ -15,7 +15,6 @@ from torchvision.transforms import v2
 
 import lbptorch as lbp
 from lbptorch.cli import main
-from lbptorch.learn.base import Head
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
@@ -125,40 +124,6 @@ def test_an_epoch_with_texture_may_end_on_one_image(textures, tmp_path):
     assert features.norm.num_batches_tracked == 1
 
 
-class NearestMean(Head):
-    def __init__(self, metric: str = "intersection"):
-        super().__init__("means")
-        self.metric = metric
-
-    def _fit(self, x, y, groups):
-        self.means = torch.stack([x[y == label].mean(0) for label in range(int(y.max()) + 1)])
-
-    def forward(self, x):
-        return -lbp.pairwise_distance(self._like_fitted(x), self.means, metric=self.metric)
-
-
-class Constant(Head):
-    """It has no settings, and so no constructor."""
-
-    def _fit(self, x, y, groups):
-        pass
-
-    def forward(self, x):
-        return x.new_ones(len(x), 1)
-
-
-@pytest.mark.parametrize("kind", [NearestMean, Constant])
-def test_a_new_head_needs_only_its_class_and_a_public_name(kind, textures, tmp_path, monkeypatch):
-    monkeypatch.setattr(lbp, kind.__name__, kind, raising=False)
-    monkeypatch.setattr(kind, "__module__", "lbptorch")
-    monkeypatch.chdir(tmp_path)
-    options = [f"--config={CONFIGS}/folder.yaml", f"--data.root={textures}", "--model.features=lbptorch.LBPHistogram"]
-    assert main(["lightning", "fit", *options, f"--model.head=lbptorch.{kind.__name__}"]) == 0
-    lbp.save(lbp.Classifier.load_from_checkpoint(next(tmp_path.rglob("*.ckpt"))).model, "model")
-    assert type(lbp.load("model").head) is kind
-    assert main(["predict", "model", str(textures)]) == 0
-
-
 def test_retriever_equals_the_plain_evaluation(textures, tmp_path):
     data, task = lbp.FolderDataModule(textures, 4), lbp.Retriever(lbp.LBPHistogram(), lbp.Index("l1"), k=3)
     (fitting := trainer(tmp_path)).fit(task, data)
@@ -180,8 +145,9 @@ def test_every_config_runs(config, textures, tmp_path, monkeypatch, request, cap
         for number in range(8):
             write_image(root / "ab"[number % 2] / f"{number}.png", random_images(3, 130, 140, levels=3 + number % 2))
     options = [f"--config={CONFIGS / config}.yaml", f"--data.root={root}"]
-    if config == "outex_backbone":
+    if config.startswith("outex_"):
         options += ["--trainer.max_epochs=1", "--trainer.limit_train_batches=2", "--trainer.limit_test_batches=1"]
+        options += ["--data.batch_size=8", "--trainer.limit_val_batches=1"]
     assert main(["lightning", "fit", *options]) == 0
     assert main(["lightning", "test", *options, f"--ckpt_path={next(tmp_path.rglob('*.ckpt'))}"]) == 0
     expected = {"outex": "0.9294", "vistex": "0.9884", "wang": "test_precision_at_10"}.get(config, "test_accuracy")

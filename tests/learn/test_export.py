@@ -1,0 +1,44 @@
+"""Whole classifiers, from images to scores. The conformance test exports every head."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import lbptorch as lbp
+
+ANY_SIZE = (dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC),)
+
+
+def small():
+    return lbp.LBPHistogram("rgb", "within", mapping="riu2")
+
+
+MODELS = {
+    "default": lbp.ImageClassifier,
+    "selected": lambda: lbp.ImageClassifier(small(), lbp.KNN(), lbp.HistogramSelector(2)),
+    "backbone": lambda: lbp.ImageClassifier(lbp.WithBackbone(lbp.Backbone("resnet18.a1_in1k", 32), small())),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_any_batch_and_size_gives_the_same_labels(name, textures, photo, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    result = lbp.train(textures, MODELS[name](), device="cpu")
+    model, images = result.model, torch.stack([image for image, _ in result.data])
+    example = (images[:2].contiguous(),)
+    torch.export.save(torch.export.export(model, example, dynamic_shapes=ANY_SIZE), tmp_path / "model.pt2")
+    program = torch.export.load(tmp_path / "model.pt2").module()
+    torch.onnx.export(model, example, tmp_path / "model.onnx", dynamic_shapes=ANY_SIZE, dynamo=True, verbose=False)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for batch in (images, images[::3, :, :21, :40], photo[None]):
+        (found,) = session.run(None, {session.get_inputs()[0].name: batch.numpy()})
+        for scores in (program(batch), torch.from_numpy(found)):
+            assert torch.equal(scores.argmax(1), model.predict(batch))
+            assert_close(scores, model(batch), atol=0.02, rtol=0)
+
+
+def test_scaling_that_depends_on_the_values_is_refused():
+    images = torch.randint(256, (2, 3, 9, 9))
+    model = lbp.ImageClassifier(small()).fit(images.byte(), [0, 1])
+    with pytest.raises(ValueError, match="cannot be exported"):
+        torch.export.export(model, ((images * 257).to(torch.uint16),))
