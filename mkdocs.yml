@@ -9,6 +9,8 @@ nav:
   - layers.md
   - large-datasets.md
   - lightning.md
+  - deployment.md
+  - extending.md
   - devices.md
   - conventions.md
   - switching.md

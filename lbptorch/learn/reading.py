@@ -119,7 +119,7 @@ class Reading(Configured):
                 return images
             if images.dtype == torch.uint8 or (images.dtype == torch.uint16 and self.is_as_stored):
                 return self.as_picture(self(images))
-            if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+            if torch.compiler.is_exporting():
                 raise ValueError(
                     f"how this model scales {images.dtype} depends on each image's values, which cannot be exported; "
                     "export model.features and model.head, and give them images as model.prepared does"

@@ -57,6 +57,8 @@ def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
     """Transforms that are not known are left to the caller."""
     from torchvision.transforms.v2 import functional as F
 
+    if torch.compiler.is_exporting() and any(step[0] in ("Resize", "CenterCrop") for step in steps):
+        _check_fixed_size(images)
     device, images = images.device, images.cpu()  # where a DataLoader does it; a GPU rounds differently
     for name, *arguments in steps:
         if name == "Resize":
@@ -69,6 +71,14 @@ def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
         elif name == "ToFloat":
             images = F.to_dtype(images, torch.float32, scale=True)
     return images.to(device)
+
+
+def _check_fixed_size(images: Tensor) -> None:
+    """torchvision works out its sizes in Python, so a graph would apply those of the example to every image."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    if not (has_static_value(images.shape[-2]) and has_static_value(images.shape[-1])):
+        raise ValueError("a model that resizes or crops its images is exported for one size; only its batch can vary")
 
 
 def _listed(size: int | Sequence[int] | None) -> list[int] | None:

@@ -1,6 +1,7 @@
 """Modules as plain settings, and as files that hold no code."""
 
 from collections import OrderedDict
+from contextlib import suppress
 from inspect import Parameter, signature
 from typing import Any
 
@@ -95,7 +96,8 @@ def _layer_settings(layer: nn.Module, name: str) -> dict[str, Any]:
     def outline(module: nn.Module) -> tuple[str, dict[str, torch.Size]]:
         return repr(module), {key: tensor.shape for key, tensor in module.state_dict().items()}
 
-    settings, refusal = {"type": name}, f"this {type(layer).__name__} cannot be rebuilt from its attributes"
+    settings = {"type": name}
+    refusal = f"this {type(layer).__name__} cannot be rebuilt from its attributes; make it in a class that you register"
     for key, default in constructor_defaults(type(layer)).items():
         value = getattr(layer, key, default)
         if isinstance(default, bool) and not isinstance(value, bool):  # such as bias, which became the parameter
@@ -104,7 +106,7 @@ def _layer_settings(layer: nn.Module, name: str) -> dict[str, Any]:
             raise TypeError(refusal)
         if value != default:  # other releases of torch have other arguments
             settings[key] = to_settings(value)
-    with torch.device("meta"):
-        if outline(from_settings(settings)) != outline(layer):
-            raise TypeError(refusal)
-    return settings
+    with suppress(TypeError), torch.device("meta"):
+        if outline(from_settings(settings)) == outline(layer):
+            return settings
+    raise TypeError(refusal)

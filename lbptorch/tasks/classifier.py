@@ -1,11 +1,12 @@
 """Classification under Lightning."""
 
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.optim.lr_scheduler import CosineAnnealingLR, ReduceLROnPlateau
+from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, ReduceLROnPlateau
 
 from lbptorch._utils.checks import check_choice
 from lbptorch._utils.paths import PathLike, local_path
@@ -151,8 +152,8 @@ class Classifier(Task):
         self._schedule_start = None
         if self.closed_form:
             return super().configure_optimizers()
-        groups = optimization.parameter_groups(self)
-        optimizer = self.optimizer(groups) if self.optimizer else torch.optim.AdamW(groups, self.learning_rate)
+        make = self.optimizer or partial(torch.optim.AdamW, lr=self.learning_rate)
+        optimizer = optimization.sparing_temperatures(make, self)
         if self.scheduler:
             scheduler, interval = self.scheduler(optimizer), self.scheduler_interval
         elif not self.optimizer and 0 < (steps := self.trainer.estimated_stepping_batches) < torch.inf:
@@ -169,18 +170,17 @@ class Classifier(Task):
         config = {"scheduler": scheduler, "interval": interval}
         if isinstance(scheduler, ReduceLROnPlateau):
             config["monitor"] = getattr(scheduler, "monitor", "val_loss")
-        else:
+        elif not isinstance(scheduler, ChainedScheduler):  # which does not count its steps
             self._schedule_start = optimization.ScheduleStart(scheduler)
         return {"optimizer": optimizer, "lr_scheduler": config}
 
     def on_train_start(self) -> None:
+        self._answers = {}
         if self._schedule_start is not None and self.trainer.ckpt_path is not None:
             self._schedule_start.catch_up()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        for saved in () if self.closed_form else checkpoint.get("optimizer_states", ()):
-            optimization.regroup(saved, self)
         if isinstance(self.loss, str):  # the class weights of another loss are no part of the model
             state = checkpoint.get("state_dict", {})
             for name in [name for name in state if name.startswith("loss.")]:

@@ -20,18 +20,27 @@ def temperatures(module: nn.Module) -> dict[str, nn.Parameter]:
     return {layer: parameter for layer, _, name, parameter in named if name == "log_temperature"}
 
 
-def parameter_groups(module: nn.Module) -> list[dict[str, Any]]:
-    """Weight decay would pull a temperature toward 1, where all histograms are alike."""
-    others, spared = _apart(module, module.parameters())
-    return [{"params": others}] + [{"params": spared, "weight_decay": 0.0}] * bool(spared)
+def sparing_temperatures(make: MakeOptimizer, module: nn.Module) -> Optimizer:
+    """An optimiser of all parameters. Weight decay would pull a temperature toward 1, where histograms are alike."""
+    parameters, spared = list(module.parameters()), set(temperatures(module).values())
+    if not spared:
+        return make(parameters)
 
+    def groups(per_parameter: list[Any], settings: dict[str, Any]) -> list[dict[str, Any]]:
+        pairs = list(zip(parameters, per_parameter, strict=True))
+        others = [value for parameter, value in pairs if parameter not in spared]
+        own = [value for parameter, value in pairs if parameter in spared]
+        return [settings | {"params": others}, settings | {"params": own, "weight_decay": 0.0}]
 
-def regroup(saved: dict[str, Any], module: nn.Module) -> None:
-    """Bring to :func:`parameter_groups` the state of an optimiser that had all parameters in one group."""
-    first, *more = saved["param_groups"]
-    if not more and temperatures(module) and len(first["params"]) == len(list(module.parameters())):
-        others, spared = _apart(module, first["params"])
-        saved["param_groups"] = [first | {"params": others}, first | {"params": spared, "weight_decay": 0.0}]
+    def regroup(optimizer: Optimizer, saved: dict[str, Any]) -> None:
+        """Checkpoints of release 0.3 have all parameters in one group."""
+        first, *more = saved["param_groups"]
+        if not more and len(optimizer.param_groups) == 2:
+            saved["param_groups"] = groups(first["params"], first)
+
+    optimizer = make(groups(parameters, {}))
+    optimizer.register_load_state_dict_pre_hook(regroup)
+    return optimizer
 
 
 class ScheduleStart:
@@ -55,11 +64,3 @@ class ScheduleStart:
             warnings.filterwarnings("ignore", ".*before `optimizer.step")
             for _ in range(steps):
                 self.scheduler.step()
-
-
-def _apart(module: nn.Module, per_parameter: Iterable[Any]) -> tuple[list[Any], list[Any]]:
-    """Those that stand for other parameters, and those that stand for temperatures."""
-    spared, sides = set(temperatures(module).values()), ([], [])  # type: ignore[var-annotated]
-    for parameter, value in zip(module.parameters(), per_parameter, strict=True):
-        sides[parameter in spared].append(value)
-    return sides

@@ -67,11 +67,9 @@ def test_a_wide_block_of_noise_gets_little_weight():
 
 
 def test_a_block_that_knows_only_the_group_earns_nothing():
-    x, y = class_histograms(20, noise=4)
-    rows = torch.cat([torch.cat([class_histograms(20, noise=4)[0], x.flip(0)[torch.randperm(60)]], 1)] * 2)
-    rows[60:, :4] = class_histograms(20, noise=4)[0]
-    y, groups = y.repeat(2), torch.arange(60).repeat(2)
+    (x, y), groups = class_histograms(40, noise=4), torch.arange(60).repeat(2)
+    rows = torch.cat([x, torch.rand(60, 4, 16)[groups]], dim=1)
     head = lbp.KernelRidge(blocks=(4, 4))
     assert head.fit(rows, y).block_weights[1] > 0.5 > head.fit(rows, y, groups).block_weights[1]
     with pytest.raises(ValueError, match="add up to 8, and the features have 4"):
-        head.fit(x, y[:60])
+        head.fit(x, y)

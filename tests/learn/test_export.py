@@ -10,13 +10,15 @@ ANY_SIZE = (dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC),)
 
 
 def small():
-    return lbp.LBPHistogram("rgb", "within", mapping="riu2")
+    return lbp.LBPHistogram("rgb", [(0, 0), (0, 1), (2, 2)], mapping="riu2")
 
 
 MODELS = {
     "default": lbp.ImageClassifier,
     "selected": lambda: lbp.ImageClassifier(small(), lbp.KNN(), lbp.HistogramSelector(2)),
-    "backbone": lambda: lbp.ImageClassifier(lbp.WithBackbone(lbp.Backbone("resnet18.a1_in1k", 32), small())),
+    "backbone": lambda: lbp.ImageClassifier(
+        lbp.WithBackbone(lbp.Backbone("test_resnet", 32, pretrained=False), small())
+    ),
 }
 
 
@@ -42,3 +44,12 @@ def test_scaling_that_depends_on_the_values_is_refused():
     model = lbp.ImageClassifier(small()).fit(images.byte(), [0, 1])
     with pytest.raises(ValueError, match="cannot be exported"):
         torch.export.export(model, ((images * 257).to(torch.uint16),))
+
+
+def test_a_model_that_crops_is_exported_for_one_size(tmp_path):
+    model = lbp.ImageClassifier(torch.nn.Identity(), torch.nn.Identity(), resizing=[["CenterCrop", [4, 4]]]).eval()
+    images = torch.rand(5, 3, 9, 12)
+    program = torch.export.export(model, (images[:2],), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    assert torch.equal(program.module()(images), model(images))
+    with pytest.raises(Exception, match="exported for one size"):
+        torch.onnx.export(model, (images,), tmp_path / "model.onnx", dynamic_shapes=ANY_SIZE, dynamo=True)

@@ -3,7 +3,9 @@
 import csv
 import json
 import math
+import shutil
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -20,6 +22,8 @@ from torchvision.transforms import v2
 import lbptorch as lbp
 from lbptorch.cli import main
 
+# Two epochs of task(), by a release whose optimiser had one group of parameters.
+ONE_GROUP = Path(__file__).parents[1] / "files" / "version_2" / "gradient.ckpt"
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 
 
@@ -122,14 +126,7 @@ def test_resuming_with_more_epochs_follows_the_longer_schedule(kind, tmp_path):
         fitting.fit(task(scheduler=own), loader(), ckpt_path=checkpoint)
         return rates.seen, fitting.checkpoint_callback.best_model_path
 
-    path = fit(2)[1]
-    if kind == "one group":  # as earlier releases wrote it
-        saved = torch.load(path)
-        (optimizer,), (schedule,) = saved["optimizer_states"], saved["lr_schedulers"]
-        optimizer["param_groups"] = [optimizer["param_groups"][0] | {"params": [0, 1, 2]}]
-        optimizer["state"] = {new: optimizer["state"][old] for new, old in enumerate([2, 0, 1])}
-        schedule["base_lrs"] = schedule["base_lrs"][:1]
-        torch.save(saved, path)
+    path = shutil.copy(ONE_GROUP, tmp_path) if kind == "one group" else fit(2)[1]
     assert fit(4, path)[0] == pytest.approx(fit(4)[0][6:])
 
 
