@@ -47,7 +47,7 @@ class Backbone(Configured):
             check_count("size", size)
         self.network: Any = timm.create_model(name, pretrained=pretrained, num_classes=0)
         self.network.requires_grad_(not frozen).to(memory_format=torch.channels_last)
-        config: dict[str, Any] = self.network.pretrained_cfg
+        config: Any = self.network.pretrained_cfg
         if config.get("fixed_input_size") and size not in (None, config["input_size"][-1]):
             raise ValueError(f"{name} takes only the size {config['input_size'][-1]}, got {size}")
         self.name, self.size, self.frozen, self.pretrained = name, size or config["input_size"][-1], frozen, pretrained

@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_with_and_without_float6
 HEADS = {
     "ridge": lbp.KernelRidge,
     "ridge on landmarks": lambda: lbp.KernelRidge("chi2", landmarks=16),
+    "ridge in blocks": lambda: lbp.KernelRidge(blocks=(1, 3)),
     "linear svm": lbp.LinearSVM,
     "kernel svm": lbp.KernelSVM,
     "gaussian": lbp.NaiveBayes,
