@@ -26,6 +26,8 @@ def steps_of(transform: Any) -> list[Step]:
         return [[name, _listed(transform.size), mode, transform.max_size, transform.antialias]]
     if is_stock and name == "CenterCrop":
         return [[name, _listed(transform.size)]]
+    if is_stock and name == "Normalize":
+        return [[name, [float(one) for one in transform.mean], [float(one) for one in transform.std]]]
     is_scaled = name == "ConvertImageDtype" or (name == "ToDtype" and transform.scale)
     if is_stock and is_scaled and transform.dtype == torch.float32:
         return [["ToFloat"]]
@@ -46,8 +48,8 @@ def check_repeatable(steps: Sequence[Step]) -> None:
     if foreign := [step[1] for step in steps if step[0] == _FOREIGN]:
         raise ValueError(
             f"this model was tested on images that went through {', '.join(foreign)}, and without that it would give "
-            "other answers. Only Resize, CenterCrop and scaling to float32 are kept with a model; use its checkpoint "
-            "and Trainer.predict, or fit it with those alone"
+            "other answers. Only Resize, CenterCrop, Normalize and scaling to float32 are kept with a model; use its "
+            "checkpoint and Trainer.predict, or fit it with those alone"
         )
 
 
@@ -55,6 +57,8 @@ def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
     """Transforms that are not known are left to the caller."""
     from torchvision.transforms.v2 import functional as F
 
+    if torch.compiler.is_exporting() and any(step[0] in ("Resize", "CenterCrop") for step in steps):
+        _check_fixed_size(images)
     device, images = images.device, images.cpu()  # where a DataLoader does it; a GPU rounds differently
     for name, *arguments in steps:
         if name == "Resize":
@@ -62,9 +66,19 @@ def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
             images = F.resize(images, size, F.InterpolationMode(mode), max_size, antialias)
         elif name == "CenterCrop":
             images = F.center_crop(images, *arguments)
+        elif name == "Normalize":
+            images = F.normalize(images, *arguments)
         elif name == "ToFloat":
             images = F.to_dtype(images, torch.float32, scale=True)
     return images.to(device)
+
+
+def _check_fixed_size(images: Tensor) -> None:
+    """torchvision works out its sizes in Python, so a graph would apply those of the example to every image."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    if not (has_static_value(images.shape[-2]) and has_static_value(images.shape[-1])):
+        raise ValueError("a model that resizes or crops its images is exported for one size; only its batch can vary")
 
 
 def _listed(size: int | Sequence[int] | None) -> list[int] | None:

@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_with_and_without_float6
 HEADS = {
     "ridge": lbp.KernelRidge,
     "ridge on landmarks": lambda: lbp.KernelRidge("chi2", landmarks=16),
+    "ridge in blocks": lambda: lbp.KernelRidge(blocks=(1, 3)),
     "linear svm": lbp.LinearSVM,
     "kernel svm": lbp.KernelSVM,
     "gaussian": lbp.NaiveBayes,
@@ -116,7 +117,7 @@ def test_a_lightning_classifier(crops, tmp_path, head, launches):
         loaded = lbp.Classifier.load_from_checkpoint(fitting.checkpoint_callback.best_model_path)
         results.append((fitting.test(task, data), fitting.predict(loaded, data)))
     assert launches
-    assert_close(*results)
+    assert_close(*results, atol=1e-3, rtol=1e-3)  # the loss is among them
 
 
 def test_a_lightning_retriever(crops, tmp_path):
