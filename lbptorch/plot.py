@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from lbptorch._utils.paths import PathLike
+from lbptorch.color.convert import to_shares
 from lbptorch.data.images import read_image
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.lbp import LBP
-from lbptorch.functional.color import convert_color, soft_planes
+from lbptorch.functional.color import convert_color
 from lbptorch.learn.selector import HistogramSelector
 from lbptorch.retrieval.lbpcw import PLANE_NAMES
 
@@ -131,4 +132,4 @@ def _printable(text: str) -> str:
 
 
 def _pixels(image: Tensor) -> Tensor:
-    return torch.permute(soft_planes(image.detach().cpu(), None).clamp(0, 1), (1, 2, 0))
+    return torch.permute(to_shares(image.detach().cpu(), None).clamp(0, 1), (1, 2, 0))

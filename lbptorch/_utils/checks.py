@@ -27,9 +27,11 @@ def per_axis(name: str, value: int | Sequence[int]) -> tuple[int, int]:
     return int(sizes[0]), int(sizes[1])
 
 
-def check_number(name: str, value: object) -> None:
-    if not isinstance(value, (int, float, Real)) or not math.isfinite(value):
-        raise ValueError(f"{name} must be a number, got {value!r}")
+def check_number(name: str, value: object, least: float = -math.inf) -> None:
+    if not isinstance(value, (int, float, Real)) or not math.isfinite(value) or float(value) < least:
+        raise ValueError(
+            f"{name} must be a number{f' of at least {least:g}' if least > -math.inf else ''}, got {value!r}"
+        )
 
 
 def check_positive(name: str, value: object) -> None:

@@ -126,9 +126,9 @@ class Descriptor(HistogramLayer):
     def _kept(self, listed: list[T]) -> list[T]:
         return listed if self.keep is None else [listed[position] for position in self.keep]
 
-    def settings(self) -> dict[str, Any]:
+    def stored_settings(self) -> dict[str, Any]:
         """With what :meth:`select` chose, also if the constructor does not take it."""
-        return super().settings() | ({} if self.keep is None else {"keep": self.keep})
+        return super().stored_settings() | ({} if self.keep is None else {"keep": self.keep})
 
     def _check_keep(self) -> None:
         if self.keep is not None and not (self.keep and 0 <= min(self.keep) <= max(self.keep) < len(self.all_names())):

@@ -23,6 +23,10 @@ class Declaring(Configured):
     _changes: int
 
     def __init__(self) -> None:
+        if torch.compiler.is_compiling():  # a layer must exist before it can declare anything
+            from lbptorch.engine.constants import leave_the_graph
+
+            leave_the_graph()
         super().__init__()
         self._known, self._changes = {}, 0
 

@@ -4,7 +4,6 @@ from __future__ import annotations  # torch 2.9 cannot trace "|" in a nested fun
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,12 +13,13 @@ from lbptorch._utils.checks import check_number, per_axis
 from lbptorch.color.convert import to_shares
 from lbptorch.descriptors.base import picked, side_by_side
 from lbptorch.descriptors.layer import HistogramLayer
-from lbptorch.descriptors.planes import OnPlanes
+from lbptorch.descriptors.planes import OnPlanes, PlaneDescriptor
 from lbptorch.engine.checks import check_channels
 from lbptorch.engine.counts import Count
 from lbptorch.engine.inputs import Images, map_to_rows
+from lbptorch.engine.values import Value
 from lbptorch.engine.windows import Windows
-from lbptorch.functional.lbp import lbp_counts
+from lbptorch.functional.lbp import lbp_count
 from lbptorch.functional.soft import check_softness, soft_histograms, straight_through_to
 from lbptorch.kernels.soft_ops import check_affordable
 from lbptorch.patterns.mapping import check_bins
@@ -54,18 +54,19 @@ class Operator(OnPlanes):
         options = self.pairs, self.shape, self.points, self.radius, self.mapping, self.border
         return make_patterns(len(self._components(channels)), *options, self.skip_zero)
 
-    def _pattern_counts(self, pattern: Pattern, planes: Any) -> list[list[Count]]:
-        """For each pair."""
-        return [[count] for count in lbp_counts(pattern, planes)]
+    def _pair_counts(self, pattern: Pattern, centre: Value, around: Value) -> list[Count]:
+        """For one pair of planes. The pair's name is put before theirs."""
+        return [lbp_count(pattern, centre, around)]
 
     def _counts_for(self, channels: int | None) -> Sequence[Count]:
         names, counts = self._components(channels), []
+        shared: Any = {"border": self.border, "grid": self.grid, "normalize": self.normalize}
         for pattern in self._patterns(channels):
-            by_pair = self._pattern_counts(pattern, partial(self._plane, channels=channels))
-            for centre, around, own in zip(pattern.centres, pattern.neighbours, by_pair, strict=True):
+            for centre, around in zip(pattern.centres, pattern.neighbours, strict=True):
                 name = self._pair_name(names[centre], names[around]) + self._variant_name(pattern)
-                counts += [one._replace(name=f"{name} {one.name}".strip(), grid=self.grid) for one in own]
-        return [count._replace(normalize=self.normalize) for count in counts]
+                own = self._pair_counts(pattern, self._plane(centre, channels), self._plane(around, channels))
+                counts += [count._replace(name=f"{name} {count.name}".strip(), **shared) for count in own]
+        return counts
 
     def _pair_name(self, centre: str, neighbours: str) -> str:
         return f"{centre},{neighbours}"
@@ -84,6 +85,10 @@ class Operator(OnPlanes):
 
     def _trial_channels(self) -> int | None:
         return super()._trial_channels() if isinstance(self.pairs, str) else None
+
+
+class OperatorDescriptor(Operator, PlaneDescriptor):
+    """A relative of LBP, which declares its own counts for each ring and pair."""
 
 
 class CountingOperator(Operator, HistogramLayer):

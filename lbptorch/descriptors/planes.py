@@ -50,9 +50,13 @@ class PlaneDescriptor(OnPlanes, Descriptor):
     """A descriptor that declares the same counts for each plane, in :meth:`counts_of`."""
 
     def _set_counting(self, border: str, grid: int | Sequence[int], normalize: bool) -> None:
-        """Comes last in a constructor, since it checks all the settings."""
         check_choice("border", border, BORDERS)
-        self.border, self.grid, self.normalize = border, per_axis("grid", grid), normalize
+        self.border = border
+        self._set_cells(grid, normalize)
+
+    def _set_cells(self, grid: int | Sequence[int], normalize: bool) -> None:
+        """Comes last in a constructor, since it checks all the settings."""
+        self.grid, self.normalize = per_axis("grid", grid), normalize
         for count, _ in self._all_rows(self._trial_channels()):
             check_bins(count.bins)
         self._check_keep()

@@ -4,9 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+
+def as_constant(function: Callable[..., Any], *arguments: Any) -> Any:
+    return _called_now(function, *[_fixed(argument) for argument in arguments])
+
+
+@torch.compiler.disable
+def leave_the_graph() -> None:
+    """Ends the graph, so that what the caller is making exists from here on."""
+
+
+def _fixed(argument: Any) -> Any:
+    """Under ``dynamic=True``, numbers are traced as symbols."""
+    if isinstance(argument, tuple):
+        return tuple([_fixed(item) for item in argument])
+    return guard_scalar(argument) if isinstance(argument, (int, float, torch.SymInt)) else argument
 
 
 @torch.compiler.assume_constant_result
-def as_constant(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Called while tracing, and not traced."""
+def _called_now(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)

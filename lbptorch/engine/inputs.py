@@ -1,5 +1,6 @@
 """The forms in which images and masks may be given: a batch, one image, or a list of any sizes."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,13 +25,13 @@ def as_batches(images: Images, mask: Images | None) -> tuple[list[Tensor], list[
 
 
 def channels_of(images: Images) -> int:
-    """Of the first image."""
+    """Of the first image, as a plain number even while tracing."""
     if not isinstance(images, Tensor):
         _check_list(images, None)
-        return int(images[0].shape[0])
+        return operator.index(images[0].shape[0])
     if images.ndim != 4:
         _check_dimensions(images, "(N, C, H, W) or (C, H, W)")
-    return int(images.shape[-3])
+    return operator.index(images.shape[-3])
 
 
 def map_to_maps(function: Callable[[Tensor, Tensor | None], Tensor], images: Images, mask: Images | None = None) -> Any:

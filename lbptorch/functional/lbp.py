@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # torch 2.9 cannot trace "|" in a nested function's annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -133,13 +133,13 @@ def pattern_count(pattern: Pattern, bits: Sequence[Value], centre: Value) -> Cou
     return Count([code], border=pattern.border, margin=pattern.margin, where=where)
 
 
-def lbp_counts(pattern: Pattern, planes: Callable[[int], Value]) -> list[Count]:
-    """One for each pair. ``planes`` gives each by its number."""
-    pairs = zip(map(planes, pattern.centres), map(planes, pattern.neighbours), strict=True)
-    return [pattern_count(pattern, [one >= c for one in neighbours(pattern, k)], c) for c, k in pairs]
+def lbp_count(pattern: Pattern, centre: Value, around: Value) -> Count:
+    return pattern_count(pattern, [neighbour >= centre for neighbour in neighbours(pattern, around)], centre)
 
 
 @lru_cache(maxsize=256)
 def _text(grid: tuple[int, int], normalize: bool, channels: int | None, *fields: Any) -> str:
-    counts = lbp_counts(Pattern(*fields), lambda number: plane(None, number, channels))
+    pattern = Pattern(*fields)
+    pairs = zip(pattern.centres, pattern.neighbours, strict=True)
+    counts = [lbp_count(pattern, plane(None, c, channels), plane(None, k, channels)) for c, k in pairs]
     return to_text(every_cell(count._replace(grid=grid, normalize=normalize) for count in counts))

@@ -12,6 +12,7 @@ from lbptorch._utils.files import blaming, pack, read_whole
 from lbptorch._utils.modules import Configured, constructor_defaults, read_settings
 from lbptorch._utils.paths import PathLike, local_path, write_atomically
 from lbptorch._utils.registry import TORCH_PREFIX, class_named, stored_name
+from lbptorch.descriptors.base import Descriptor
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import check_repeatable
 
@@ -66,6 +67,8 @@ def from_settings(value: Any) -> Any:
     kind = class_named(name)
     if kind is nn.Sequential:
         return nn.Sequential(OrderedDict(arguments["layers"]))
+    if issubclass(kind, Descriptor) and "keep" in arguments and "keep" not in kind.defaults():
+        return from_settings({key: item for key, item in value.items() if key != "keep"}).select(arguments["keep"])
     if unknown := arguments.keys() - constructor_defaults(kind).keys():
         if "." in name:
             raise ValueError(f"{name} was saved with the setting {min(unknown)!r}, which it no longer has")

@@ -16,12 +16,13 @@ def source_index(position: Any, length: int, border: int) -> Any:
     """The position that one beyond the axis copies under ``BORDERS[border]``; -1 stands for a zero."""
     before, after = position < 0, position >= length
     if border == _REFLECT:
-        return abs(length - 1 - abs(length - 1 - abs(position))) % length
-    if border == _CIRCULAR:
-        return position % length
-    if border == _REPLICATE:
-        return position - position * before - (position - length + 1) * after
-    return position - (position + 1) * (before | after)
+        position = length - 1 - abs(length - 1 - abs(position))
+    elif border == _CIRCULAR:
+        position = position + length * before - length * after
+    elif border != _REPLICATE:
+        return position - (position + 1) * (before | after)
+    # The others too, since a wider border of another count may make them reach further than they can.
+    return position - position * (position < 0) - (position - length + 1) * (position >= length)
 
 
 def source_indices(length: int, padding: int, border: str, device: torch.device | str = "cpu") -> Tensor:

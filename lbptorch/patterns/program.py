@@ -108,6 +108,16 @@ class Program:
         """Of each plane."""
         return [source.dtype for source in self.sources] + [stage.loop[-1].dtype for stage in self.stages]
 
+    def stages_by_depth(self) -> list[dict[int, Step]]:
+        """By the number of their plane. Those of one depth need only earlier ones."""
+        depths = [0] * len(self.sources)
+        for stage in self.stages:
+            depths.append(1 + max((depths[plane] for plane in self.planes_of(stage)), default=0))
+        numbered = list(enumerate(self.stages, len(self.sources)))
+        return [
+            {n: stage for n, stage in numbered if depths[n] == depth + 1} for depth in range(max(depths, default=0))
+        ]
+
     def planes_of(self, step: Step) -> list[int]:
         """The planes among its inputs."""
         return list(dict.fromkeys(step.inputs[one.constants[0]] for one in step.loop if one.name in ("load", "median")))

@@ -18,7 +18,10 @@ def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **cons
         try:
             kernel[(programs,)](first, *arguments, **constants)
         except Exception as error:  # each of Triton's stages has errors of its own
-            cause = str(error).strip() or type(error).__name__
+            root: BaseException = error
+            while root.__cause__ is not None:  # the outer ones only quote the calls that led there
+                root = root.__cause__
+            cause = str(root).strip() or type(root).__name__
             raise TritonFailure(f"Triton cannot run a kernel on {first.device}: {cause}") from error
 
 

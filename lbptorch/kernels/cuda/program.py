@@ -18,7 +18,7 @@ from lbptorch.kernels.cuda.pieces import Pieces, gather
 from lbptorch.kernels.cuda.sweep import FIELDS, sweep
 from lbptorch.kernels.reference.program import finished
 from lbptorch.patterns.borders import BORDERS
-from lbptorch.patterns.program import DTYPES, Batch, Program, Step, Task
+from lbptorch.patterns.program import DTYPES, Batch, Program, Task
 
 _BLOCK, _SMALL_BLOCK = 512, 64  # pixels
 _LONG_LOOP = 150  # instructions, past which a thread takes one pixel at a time, or it would spill
@@ -118,16 +118,11 @@ def _launches(program: Program) -> _Launches:
 
 def _together(program: Program) -> dict[tuple[str, int, int], list[tuple[Task, int]]]:
     """What shares a launch, by its result, depth and cells: each step as a task, with the plane it makes or selects by."""
-    depths, launches = [0] * len(program.sources), defaultdict(list)
-
-    def depth_of(stage: Step) -> int:
-        return 1 + max((depths[plane] for plane in program.planes_of(stage)), default=0)
-
-    for stage in program.stages:
-        top, left, bottom, right = (side - program.padding for side in stage.reach)
-        launches["stages", depth_of(stage), 1].append((Task(stage, (top, left, bottom, right), ()), len(depths)))
-        depths.append(depth_of(stage))
-    together = dict(sorted(launches.items()))
+    together: dict[tuple[str, int, int], list[tuple[Task, int]]] = defaultdict(list)
+    for depth, stages in enumerate(program.stages_by_depth()):
+        for plane, stage in stages.items():
+            top, left, bottom, right = (side - program.padding for side in stage.reach)
+            together["stages", depth, 1].append((Task(stage, (top, left, bottom, right), ()), plane))
     for task in program.tasks:
-        together.setdefault((program.result, 0, task.grid[0] * task.grid[1]), []).append((task, task.selected))
+        together[program.result, 0, task.grid[0] * task.grid[1]].append((task, task.selected))
     return together

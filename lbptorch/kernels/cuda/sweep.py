@@ -120,24 +120,25 @@ def _sweep(
             if IS_LOCAL:
                 tallies += _tally(values, counts, SLOTS)
             else:
-                output = listed
-                while output < listed + 2 * output_count:
+                output = tl.zeros_like(output_count)
+                while output < output_count:
+                    row = tl.load(listed + 2 * output)
                     if RESULT == "maps":
-                        tl.store(target + (tl.load(output) * rows + y) * columns + x, values, counts)
+                        tl.store(target + (row * rows + y) * columns + x, values, counts)
                     else:
-                        tl.atomic_add(target + tl.load(output) * row_size + values, counts.to(tl.int32), sem="relaxed")
-                    output += 2
+                        tl.atomic_add(target + row * row_size + values, counts.to(tl.int32), sem="relaxed")
+                    output += 1
         first += shares * BLOCK
     if IS_LOCAL or RESULT == "sums":
-        key, end = tl.arange(0, SLOTS), listed + 2 * output_count
-        while listed < end:
+        key = tl.arange(0, SLOTS)
+        while output_count > 0:
             histogram, table = target + tl.load(listed) * row_size, tl.load(listed + 1)
             if RESULT == "sums":
                 tl.atomic_add(histogram, tl.sum(total), sem="relaxed")
             else:
                 place = tl.where(table < 0, key, tl.load(given[4] + table + key, (table >= 0) & (tallies > 0), 0))
                 tl.atomic_add(histogram + place, tallies, tallies > 0, sem="relaxed")
-            listed += 2
+            listed, output_count = listed + 2, output_count - 1
 
 
 @triton.constexpr_function

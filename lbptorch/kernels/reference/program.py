@@ -1,8 +1,12 @@
-"""Runs a program in plain torch: the definition of each instruction."""
+"""Runs a program in plain torch: the definition of each instruction.
 
-from collections.abc import Callable
+Steps that differ only in their planes run together, along an axis of their own. That keeps an exported graph small.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +16,8 @@ from lbptorch.kernels.constants import tables_of
 from lbptorch.patterns.borders import Margins, source_indices
 from lbptorch.patterns.cells import cell_map
 from lbptorch.patterns.program import DTYPES, Batch, Instruction, Program, Step, Task
+
+T = TypeVar("T")
 
 _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "add": torch.add,
@@ -36,14 +42,21 @@ def run(program: Program, batch: Batch) -> Tensor:
     """(N, rows × cells, bins) counts or sums, or (N, rows, H', W') maps."""
     if batch.sizes is not None:
         return torch.cat([run(program, _one_image(batch, image)) for image in range(batch.images)])
-    planes, rows = _Planes(program, batch), {}
-    for task in program.tasks:
-        values = planes.computed(task.step, task.margins)
+    planes, parts, places = _Planes(program, batch), [], []
+    for tasks in _grouped(program.tasks, planes.task_kind):
+        values = planes.computed([task.step for task in tasks], tasks[0].margins)
         if program.result != "maps":
-            values = _by_cell(values, task, planes, program.result == "sums")
-        for output in task.outputs:
-            rows[output.row] = values[:, None] if program.result == "maps" else _binned(values, output.table, planes)
-    joined = torch.cat([rows[row] for row in sorted(rows)], dim=1)
+            values = _by_cell(values, tasks, planes)
+        outputs = [(number, output) for number, task in enumerate(tasks) for output in task.outputs]
+        for alike in _grouped(outputs, lambda pair: pair[1].table):
+            own = _chosen(values, [number for number, _ in alike])
+            parts.append(own if program.result == "maps" else _binned(own, alike[0][1].table, planes).flatten(1, 2))
+            cells = tasks[0].grid[0] * tasks[0].grid[1]
+            places += [output.row + cell for _, output in alike for cell in range(cells)]
+    joined = torch.cat(parts, dim=1)
+    if places != sorted(places):
+        joined = _chosen(joined.unflatten(1, (len(places), -1)), sorted(range(len(places)), key=places.__getitem__))
+        joined = joined.flatten(1, 2)
     if program.result == "maps":
         return joined.to(DTYPES[program.tasks[0].step.loop[-1].dtype])
     return finished(joined, program.normalized) if program.result == "counts" else joined
@@ -76,51 +89,68 @@ def padded(planes: Tensor, padding: int, border: str) -> Tensor:
     return planes
 
 
+class _Plane(NamedTuple):
+    among: Tensor  # (N, planes, H, W), less the margins, which are negative where it is padded
+    number: int
+    margins: Margins
+
+
 class _Planes:
-    """Each is (N, H, W), less the margins that are kept with it. These are negative where it is padded."""
-
     def __init__(self, program: Program, batch: Batch) -> None:
-        self.program, self.batch, self.like = program, batch, batch.planes[0][:, 0]
-        self.tables = tables_of(program, self.like.device)
-        self.planes: list[tuple[Tensor, Margins]] = []
-        for source in program.sources:
-            values = batch.planes[source.space][:, source.channel].to(_working(source.dtype))
-            self.planes.append((padded(values, program.padding, source.border), (-program.padding,) * 4))
-        for stage in program.stages:
-            top, left, bottom, right = (side - program.padding for side in stage.reach)
-            self.planes.append((self.computed(stage, (top, left, bottom, right)), (top, left, bottom, right)))
+        self.program, self.batch, self.like = program, batch, batch.planes[0]
+        self.tables, padding = tables_of(program, self.like.device), program.padding
+        self.planes: dict[int, _Plane] = {}
+        for alike in _grouped(enumerate(program.sources), lambda pair: (pair[1].space, pair[1].border)):
+            space, _, border, dtype = alike[0][1]
+            among = padded(batch.planes[space].to(_working(dtype)), padding, border)
+            self.planes |= {plane: _Plane(among, source.channel, (-padding,) * 4) for plane, source in alike}
+        for stages in program.stages_by_depth():
+            for together in _grouped(stages.items(), lambda pair: (*self.kind(pair[1]), pair[1].reach)):
+                top, left, bottom, right = (side - padding for side in together[0][1].reach)
+                among = self.computed([stage for _, stage in together], margins := (top, left, bottom, right))
+                self.planes |= {plane: _Plane(among, number, margins) for number, (plane, _) in enumerate(together)}
 
-    def computed(self, step: Step, margins: Margins) -> Tensor:
-        last_use = {operand: place for place, one in enumerate(step.loop) for operand in one.operands}
+    def kind(self, step: Step) -> tuple[Any, ...]:
+        return step.loop, *[self.planes[plane].margins for plane in self.program.planes_of(step)]
+
+    def task_kind(self, task: Task) -> tuple[Any, ...]:
+        selected = self.planes[task.selected].margins if task.selected >= 0 else None
+        return *self.kind(task.step), task.margins, task.keys, task.grid, selected
+
+    def computed(self, steps: list[Step], margins: Margins) -> Tensor:
+        """(N, steps, H, W), less the margins."""
+        loop, inputs = steps[0].loop, list(zip(*[step.inputs for step in steps], strict=True))
+        read = {one.constants[0] for one in loop if one.name in ("load", "median")}
+        given = [self.stacked(numbers) if place in read else numbers for place, numbers in enumerate(inputs)]
+        last_use = {operand: place for place, one in enumerate(loop) for operand in one.operands}
         values: dict[int, Tensor] = {}
-        for place, one in enumerate(step.loop):
-            values[place] = self._result(one, [values[operand] for operand in one.operands], step, margins)
+        for place, one in enumerate(loop):
+            values[place] = self._result(one, [values[operand] for operand in one.operands], given, margins)
             for operand in {operand for operand in one.operands if last_use[operand] == place}:
                 del values[operand]
-        count, height, width = self.like.shape
-        return values[place].expand(count, height - margins[0] - margins[2], width - margins[1] - margins[3])
+        count, _, height, width = self.like.shape
+        size = height - margins[0] - margins[2], width - margins[1] - margins[3]
+        return values[place] if read else values[place].expand(count, len(steps), *size)
 
-    def read(self, plane: int, margins: Margins, rows: int = 0, columns: int = 0) -> Tensor:
-        values, own = self.planes[plane]
-        steps = rows, columns, -rows, -columns
-        top, left, bottom, right = (margins[side] + steps[side] - own[side] for side in range(4))
-        return values[:, top : -bottom or None, left : -right or None]
+    def stacked(self, numbers: Sequence[int]) -> tuple[Tensor, Margins]:
+        runs = [list(run) for _, run in groupby((self.planes[number] for number in numbers), lambda one: id(one.among))]
+        parts = [_chosen(run[0].among, [one.number for one in run]) for run in runs]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), runs[0][0].margins
 
-    def _result(self, one: Instruction, operands: list[Tensor], step: Step, margins: Margins) -> Tensor:
+    def _result(self, one: Instruction, operands: list[Tensor], given: list[Any], margins: Margins) -> Tensor:
         constants: Any = one.constants
         match one.name:
             case "number":
                 return self.like.new_full((), constants[0], dtype=_working(one.dtype))
             case "load":
-                return self.read(step.inputs[constants[0]], margins, *constants[1:])
+                return _within(*given[constants[0]], margins, *constants[1:])
             case "median":
-                top, left, bottom, right = (side - constants[3] // 2 for side in margins)
-                values = self.read(step.inputs[constants[0]], (top, left, bottom, right), *constants[1:3])
-                windows = values.unfold(1, constants[3], 1).unfold(2, constants[3], 1).flatten(3)
-                return windows.sort(3).values[..., constants[3] ** 2 // 2]
+                (top, left, bottom, right), side = (width - constants[3] // 2 for width in margins), constants[3]
+                values = _within(*given[constants[0]], (top, left, bottom, right), *constants[1:3])
+                return values.unfold(2, side, 1).unfold(3, side, 1).flatten(4).sort(4).values[..., side**2 // 2]
             case "mean":
                 assert self.batch.means is not None
-                return self.batch.means[:, step.inputs[constants[0]], None, None]
+                return _chosen(self.batch.means, list(given[constants[0]]))[..., None, None]
             case "lookup":
                 return self.tables[operands[0].long() + constants[0]]
             case "cast":
@@ -135,24 +165,42 @@ def _working(dtype: str) -> torch.dtype:
     return torch.int32 if dtype in ("uint8", "int16", "uint16") else DTYPES[dtype]
 
 
-def _by_cell(values: Tensor, task: Task, planes: _Planes, sums: bool) -> Tensor:
-    """(N, cells, keys) counts, or (N, cells, 1) sums."""
-    (top, left, bottom, right), cells = task.margins, task.cells(planes.batch.pooled)
-    area = slice(top, -bottom or None), slice(left, -right or None)
-    cell, counted = (part[area] for part in cell_map(planes.like.shape[1:], cells, values.device))
-    if task.selected >= 0:
-        counted = counted & (planes.read(task.selected, task.margins) != 0)
-    keys = 1 if sums else task.keys
-    slots, votes = (cell, values.long() * counted) if sums else (cell * keys + values, counted.int())
-    totals = votes.new_zeros(values.shape[0], cells[0].cells * cells[1].cells * keys)
-    return totals.scatter_add(1, *[one.expand_as(values).flatten(1) for one in (slots, votes)]).unflatten(1, (-1, keys))
+def _grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    groups: dict[Any, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _chosen(values: Tensor, numbers: list[int]) -> Tensor:
+    return values if numbers == list(range(values.shape[1])) else values[:, numbers]
+
+
+def _within(values: Tensor, own: Margins, margins: Margins, rows: int = 0, columns: int = 0) -> Tensor:
+    """The part that is so many rows and columns from the image less the ``margins``."""
+    steps = rows, columns, -rows, -columns
+    top, left, bottom, right = (margins[side] + steps[side] - own[side] for side in range(4))
+    return values[..., top : -bottom or None, left : -right or None]
+
+
+def _by_cell(values: Tensor, tasks: list[Task], planes: _Planes) -> Tensor:
+    """(N, tasks, cells, keys) counts, or (N, tasks, cells, 1) sums."""
+    margins, cells, keys = tasks[0].margins, tasks[0].cells(planes.batch.pooled), tasks[0].keys or 1
+    cell, counted = (
+        _within(one, (0, 0, 0, 0), margins) for one in cell_map(planes.like.shape[2:], cells, values.device)
+    )
+    if tasks[0].selected >= 0:
+        counted = counted & (_within(*planes.stacked([task.selected for task in tasks]), margins) != 0)
+    slots, votes = (cell * keys + values, counted.int()) if tasks[0].keys else (cell, values.long() * counted)
+    totals = votes.new_zeros(values.shape[0], len(tasks), cells[0].cells * cells[1].cells * keys)
+    return totals.scatter_add(2, *[one.expand_as(values).flatten(2) for one in (slots, votes)]).unflatten(2, (-1, keys))
 
 
 def _binned(by_key: Tensor, table: int, planes: _Planes) -> Tensor:
     if table < 0:
-        return F.pad(by_key, (0, planes.program.bins - by_key.shape[2]))
-    bins = planes.tables[table : table + by_key.shape[2]].long().expand_as(by_key)
-    return by_key.new_zeros(*by_key.shape[:2], planes.program.bins).scatter_add(2, bins, by_key)
+        return F.pad(by_key, (0, planes.program.bins - by_key.shape[3]))
+    bins = planes.tables[table : table + by_key.shape[3]].long().expand_as(by_key)
+    return by_key.new_zeros(*by_key.shape[:3], planes.program.bins).scatter_add(3, bins, by_key)
 
 
 def _one_image(batch: Batch, image: int) -> Batch:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lbptorch.data.collection import Collection
 from lbptorch.data.describe import describe_collection
-from lbptorch.descriptors.base import Join
+from lbptorch.descriptors.join import Join
 from lbptorch.descriptors.lbp import LBPHistogram
 from lbptorch.descriptors.palai import LBPNZ, LBPSM
 from lbptorch.learn.base import Head
