@@ -9,6 +9,7 @@ from .descriptors.clbp import CLBP as CLBP
 from .descriptors.color_histogram import ColorHistogram as ColorHistogram
 from .descriptors.cslbp import CSLBP as CSLBP
 from .descriptors.hybrid import WithTexture as WithTexture
+from .descriptors.robust import RobustLBP as RobustLBP
 from .descriptors.join import Join as Join
 from .descriptors.lbp import LBP as LBP
 from .descriptors.lbp import LBPHistogram as LBPHistogram

@@ -29,11 +29,15 @@ def check_planes(counts: Declared, shape: Sequence[int], dtype: torch.dtype) -> 
 
 
 def check_size(counts: Declared, size: Sequence[int], windows: Windows | None) -> None:
-    needs = {(reach, count.border, count.grid) for reach, count in zip(counts.reaches, counts.counts, strict=True)}
-    for reach, border, grid in sorted(needs, reverse=True):
-        if any(reach) or grid != (1, 1):  # values alone can be counted even where there are none
-            check_fits(size, reach, border, grid)
-        if windows is not None and grid != (1, 1):
+    for reach, count in sorted(zip(counts.reaches, counts.counts, strict=True), key=lambda pair: -sum(pair[0])):
+        if count.least_side is not None and count.border == "valid":
+            if size[0] < count.least_side or size[1] < count.least_side:
+                raise ValueError(
+                    f"an image of {size[0]}×{size[1]} is too small: this descriptor needs {count.least_side} pixels a side"
+                )
+        elif any(reach) or count.grid != (1, 1):  # values alone can be counted even where there are none
+            check_fits(size, reach, count.border, count.grid)
+        if windows is not None and count.grid != (1, 1):
             raise ValueError("a descriptor with a grid has cells already, and cannot be pooled")
     if windows is not None:
         windows.check_fit(*size)

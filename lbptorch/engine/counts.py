@@ -64,6 +64,8 @@ class Count(NamedTuple):
         grid: the rows and columns of cells, over the pixels that are left.
         where: a bit that is 1 at the pixels that are counted.
         normalize: scale each histogram to sum 1.
+        least_side: of an image. By default one that leaves no pixel to count is refused; from this size on, it gets
+            an empty histogram instead.
 
     >>> from lbptorch import plane
     >>> Count([Code.of_levels(plane("hsv", "H"), 16), Code.of_levels(plane("hsv", "S"), 4)], "hue by saturation").bins
@@ -77,6 +79,7 @@ class Count(NamedTuple):
     grid: tuple[int, int] = (1, 1)
     where: Value | None = None
     normalize: bool = True
+    least_side: int | None = None
 
     @property
     def bins(self) -> int:
@@ -127,13 +130,13 @@ def to_text(rows: tuple[Row, ...], bins: int = 0) -> str:
         kept = [firsts[count] + cell for count, cell in rows]
     numbers = {value: number for number, value in enumerate(in_order(v for count in counts for v in count.values))}
     values = [[one.name, [numbers[part] for part in one.parts], *one.arguments[len(one.parts) :]] for one in numbers]
-    listed = [
-        [
-            [[[numbers[value] for value in code.values], *code[1:]] for code in count.codes],
-            [count.border, int(count.margin), count.grid, numbers.get(count.where), bool(count.normalize)],  # type: ignore[arg-type]
-        ]
-        for count in counts
-    ]
+
+    def plain(count: Count) -> list[Any]:
+        codes = [[[numbers[value] for value in code.values], *code[1:]] for code in count.codes]
+        where = None if count.where is None else numbers[count.where]
+        return [codes, count.border, int(count.margin), count.grid, where, bool(count.normalize), count.least_side]
+
+    listed = list(map(plain, counts))
     return json.dumps([values, listed, max(bins, *[count.bins for count in counts]), kept], separators=(",", ":"))
 
 
@@ -147,9 +150,8 @@ def from_text(text: str) -> tuple[list[Count], int, tuple[int, ...] | None]:
     def code(parts: list[int], mapping: str, bins: int, ring: list[int]) -> Code:
         return Code(tuple(values[part] for part in parts), mapping, bins, tuple(ring))
 
-    def count(codes: list[Any], options: list[Any]) -> Count:
-        border, margin, (rows, columns), where, normalize = options
+    def count(codes: list[Any], border: str, margin: int, grid: list[int], where: int | None, *others: Any) -> Count:
         selected = None if where is None else values[where]
-        return Count(tuple(code(*one) for one in codes), "", border, margin, (rows, columns), selected, normalize)
+        return Count(tuple(code(*one) for one in codes), "", border, margin, (grid[0], grid[1]), selected, *others)
 
     return [count(*one) for one in counts], bins, kept and tuple(kept)

@@ -102,8 +102,11 @@ class Lowering:
                 return total(self.bound(part, side) for part in parts)
             case "scaled", (inner, numerator, denominator):
                 return self.bound(inner, -side if numerator < 0 else side).scaled(Fraction(numerator, denominator))
-            case "maximum", parts:
-                return _extreme(terms.maximum, [self.bound(part, side) for part in parts])
+            case "rounded", (inner,):
+                raised = total([self.bound(inner, side), Linear({}, Fraction(1, 2))])
+                return Linear.of(terms.divided(raised.numerator(raised.denominator), raised.denominator))
+            case "minimum" | "maximum", parts:
+                return _extreme(getattr(terms, value.name), [self.bound(part, side) for part in parts])
             case "mix", (*corners, a, b, c, d, spare):
                 pixels = [self.bound(corner, side) for corner in corners]
                 pixels.append(_extreme(terms.maximum if side == UPPER else terms.minimum, pixels))

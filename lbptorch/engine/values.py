@@ -19,7 +19,7 @@ class Value(Node):
     Values can be added, subtracted, scaled by a number, and passed to ``abs``. Comparing them with ``>=``, ``>``,
     ``<=`` or ``<`` gives a bit, and bits take ``~``, ``&`` and ``|``. A number that is added to a value or compared with
     it is in 8-bit levels, whatever the dtype of the images. All of this is computed in integers, without rounding. Only
-    interpolation rounds, and wherever that leaves a comparison in doubt, it is taken as a tie.
+    interpolation rounds unasked, and wherever that leaves a comparison in doubt, it is taken as a tie.
 
     >>> grey = plane("gray")
     >>> is_edge = abs(grey.at(0, 1) - grey.at(0, -1)) > 10
@@ -52,6 +52,10 @@ class Value(Node):
         """
         return Value("mean", self, int(margin))
 
+    def rounded(self) -> Value:
+        """To the nearest value that the image's own dtype has, with halves going up. Narrow values are quicker."""
+        return Value("rounded", self)
+
     def kept(self) -> Value:
         """The same, but kept in memory. That is quicker for a costly value that several counts use."""
         return Value("kept", self)
@@ -60,7 +64,7 @@ class Value(Node):
         return Value("nonzero", self)
 
     def minimum(self, other: Value | float) -> Value:
-        return -(-self).maximum(-_value(other))
+        return Value("minimum", self, _value(other))
 
     def maximum(self, other: Value | float) -> Value:
         return Value("maximum", self, _value(other))
@@ -142,6 +146,12 @@ def plane(space: str | None = "gray", component: int | str = 0, channels: int | 
     if component not in (names if isinstance(component, str) else range(len(names))):
         raise ValueError(f"the space {space!r} has the components {', '.join(names)}, and no {component!r}")
     return Value("plane", space, names.index(component) if isinstance(component, str) else int(component), None)
+
+
+def spread_of(values: Iterable[Value]) -> Value:
+    """The greatest less the least."""
+    listed = list(values)
+    return abs(Value("maximum", *listed) - Value("minimum", *listed))  # abs says that it cannot be negative
 
 
 def mean_of(values: Iterable[Value]) -> Value:

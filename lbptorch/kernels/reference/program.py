@@ -19,6 +19,7 @@ from lbptorch.patterns.program import DTYPES, Batch, Instruction, Program, Step,
 
 T = TypeVar("T")
 
+_WHOLE = 0, 0, 0, 0
 _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "add": torch.add,
     "subtract": torch.sub,
@@ -129,8 +130,7 @@ class _Planes:
             for operand in {operand for operand in one.operands if last_use[operand] == place}:
                 del values[operand]
         count, _, height, width = self.like.shape
-        size = height - margins[0] - margins[2], width - margins[1] - margins[3]
-        return values[place] if read else values[place].expand(count, len(steps), *size)
+        return values[place] if read else _within(values[place].expand(count, len(steps), height, width), _WHOLE, margins)
 
     def stacked(self, numbers: Sequence[int]) -> tuple[Tensor, Margins]:
         runs = [list(run) for _, run in groupby((self.planes[number] for number in numbers), lambda one: id(one.among))]
@@ -187,7 +187,7 @@ def _by_cell(values: Tensor, tasks: list[Task], planes: _Planes) -> Tensor:
     """(N, tasks, cells, keys) counts, or (N, tasks, cells, 1) sums."""
     margins, cells, keys = tasks[0].margins, tasks[0].cells(planes.batch.pooled), tasks[0].keys or 1
     cell, counted = (
-        _within(one, (0, 0, 0, 0), margins) for one in cell_map(planes.like.shape[2:], cells, values.device)
+        _within(one, _WHOLE, margins) for one in cell_map(planes.like.shape[2:], cells, values.device)
     )
     if tasks[0].selected >= 0:
         counted = counted & (_within(*planes.stacked([task.selected for task in tasks]), margins) != 0)

@@ -1,0 +1,148 @@
+"""The codes of the default descriptor. Stored models name this class, so what it counts must never change."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from lbptorch._utils.checks import check_choice, check_count
+from lbptorch.descriptors.base import Descriptor
+from lbptorch.engine.counts import Code, Count
+from lbptorch.engine.values import Value, mean_of, plane, spread_of
+from lbptorch.kernels.dispatch import BACKENDS
+
+_LEAST_SIDE = 9
+_CONTRASTS = 3, 6, 12, 24, 48, 96  # in levels
+
+
+class RobustLBP(Descriptor):
+    """Joint codes of brightness and colour at four scales, which turns, light and compression change little.
+
+    Like :class:`CLBP` and :class:`MRELBP` it counts riu2 codes together with their contrast, on planes that are smoothed
+    to suit the radius. It needs no mean of the whole image, so the counts of cells and tiles add up to those of the
+    image. Two of its histograms do tell orientation. Images need 9 pixels a side; the histograms of radii 4 and 7 are
+    empty below 11 and 19.
+
+    Args:
+        in_channels: None for RGB. Otherwise the number of bands, which are taken as they are: their mean stands for
+            the brightness, and each band adds one histogram.
+        normalize: scale each histogram to sum 1.
+        keep: the positions of the histograms to compute; see :meth:`select`.
+
+    >>> import torch
+    >>> RobustLBP()(torch.rand(2, 3, 32, 32)).shape
+    torch.Size([2, 27, 200])
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None = None,
+        *,
+        normalize: bool = True,
+        keep: Sequence[int] | None = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(keep)
+        check_choice("backend", backend, BACKENDS)
+        if in_channels is not None:
+            check_count("in_channels", in_channels)
+        self.in_channels, self.normalize, self.backend = in_channels, normalize, backend
+        self._check_keep()
+
+    def counts(self) -> list[Count]:
+        if self.in_channels is None:
+            red, green, blue = (plane("rgb", name) for name in "RGB")
+            luma = _Scales(mean_of([red, green, green, blue]))
+            codes = _of_brightness(luma) | _of_colour(luma, red, green, blue)
+        else:
+            bands = [plane(None, number, self.in_channels) for number in range(self.in_channels)]
+            codes = _of_brightness(_Scales(mean_of(bands)))
+            codes |= {f"{number} r=2 contrast": _Scales(band).with_contrast(2) for number, band in enumerate(bands)}
+        return [Count(own, name, normalize=self.normalize, least_side=_LEAST_SIDE) for name, own in codes.items()]
+
+
+class _Scales:
+    """A plane, ever smoother, in units of ``1 / fineness`` levels. Every step is the mean of four pixels."""
+
+    def __init__(self, values: Value, fineness: int = 1) -> None:
+        self.fineness, self.sharp = fineness, values.rounded().kept()
+        self.corners = self._mean_at(self.sharp, (-1, 0))  # at the upper left corner of each pixel
+        self.smooth = self._mean_at(self.corners, (0, 1))
+        self.smoother = self._mean_at(self.smooth, (-1, 1))
+        self.local = self._mean_at(self.smoother, (-3, 3))
+
+    def centre(self, radius: int) -> Value:
+        return self.sharp if radius < 4 else self.smooth if radius == 4 else self.smoother
+
+    def ring(self, radius: int) -> list[Value]:
+        """Eight neighbours, within a tenth of a pixel of the circle for each unit of its radius."""
+        values, step, ring = self.centre(radius), round(radius / 2**0.5), []
+        for (row, column), (down, across) in zip(_SIDES, _DIAGONALS, strict=True):
+            diagonal = values.at(step * down, step * across)
+            if radius == 1:
+                diagonal = self._rounded((diagonal + self.corners.at(max(down, 0), max(across, 0))) / 2)
+            elif radius == 2:
+                diagonal = self.corners.at(max(2 * down, -1), max(2 * across, -1))
+            ring += values.at(radius * row, radius * column), diagonal
+        return ring
+
+    def signs(self, radius: int, mapping: str = "riu2") -> Code:
+        return Code.of_bits([neighbour >= self.centre(radius) for neighbour in self.ring(radius)], mapping)
+
+    def contrast(self, radius: int) -> Value:
+        return spread_of([self.centre(radius), *self.ring(radius)])
+
+    def stands_out(self, radius: int) -> Code:
+        return Code.of_bits([self.centre(radius) >= (self.smoother if radius < 4 else self.local)])
+
+    def with_contrast(self, radius: int, gain: int = 1) -> list[Code]:
+        return [self.signs(radius), _steps(self.contrast(radius) * gain, _CONTRASTS), self.stands_out(radius)]
+
+    def _mean_at(self, values: Value, steps: tuple[int, int]) -> Value:
+        return self._rounded(mean_of(values.at(*step) for step in product(steps, steps))).kept()
+
+    def _rounded(self, values: Value) -> Value:
+        return (values * self.fineness).rounded() / self.fineness
+
+
+_SIDES, _DIAGONALS = ((0, 1), (-1, 0), (0, -1), (1, 0)), ((-1, 1), (-1, -1), (1, -1), (1, 1))
+
+
+def _of_brightness(luma: _Scales) -> dict[str, list[Code]]:
+    codes = {}
+    for radius in (1, 2, 4, 7):
+        centre, contrast = luma.centre(radius), luma.contrast(radius)
+        sizes = Code.of_bits([abs(one - centre) >= (contrast / 4).rounded() for one in luma.ring(radius)], "riu2")
+        relative = Code.of_ones(contrast > (centre / 2**halvings).rounded() for halvings in range(6))
+        codes[f"Y r={radius} sizes"] = [luma.signs(radius), sizes, luma.stands_out(radius)]
+        codes[f"Y r={radius} contrast"] = [luma.signs(radius), relative, luma.stands_out(radius)]
+    codes["Y r=1 by level"] = [luma.signs(1), _steps(luma.contrast(1), (5, 12, 30, 75)), Code.of_levels(luma.sharp, 4)]
+    return codes | {f"Y r={radius} uniform": [luma.signs(radius, "uniform")] for radius in (1, 4)}
+
+
+def _of_colour(luma: _Scales, red: Value, green: Value, blue: Value) -> dict[str, list[Code]]:
+    # Colours vary by fractions of a level, so their means are kept finer.
+    opponents = {"U": _Scales(red - blue, 16), "V": _Scales(2 * green - red - blue, 16)}
+    chroma, codes = _Scales(spread_of([red, green, blue])), {}
+    for name, colour in opponents.items():
+        codes |= {f"{name} r={radius} contrast": colour.with_contrast(radius, 4) for radius in (4, 7)}
+        codes |= {f"Y,{name} r={radius}": [luma.signs(radius), colour.signs(radius)] for radius in (2, 4)}
+        codes[f"Y,{name} detail"] = [_detail(luma, (3, 7, 14, 28), 1), _detail(colour, (3, 7, 14, 28), 4)]
+        codes[name] = [Code.of_levels(colour.sharp / 2 + 128, 128)]
+    codes["C r=1 contrast"] = chroma.with_contrast(1, 2)
+    codes["R,G,B r=4"] = [Code.of_ones(one >= green for one in side.ring(8, 3, "square")) for side in (red, blue)]
+    codes["R,G,B"] = [Code.of_levels(red, 6), Code.of_levels(green, 6), Code.of_levels(blue, 5)]
+    tints = [_signed_steps(opponents[name].smooth, (4, 16, 56)) for name in "UV"]
+    return codes | {"Y,U,V": [Code.of_levels(luma.smooth, 4), *tints]}
+
+
+def _detail(scales: _Scales, limits: Sequence[int], gain: int) -> Code:
+    return _signed_steps((scales.smooth - scales.local) * gain, limits, (0,))
+
+
+def _signed_steps(value: Value, limits: Sequence[int], middle: Sequence[int] = ()) -> Code:
+    return _steps((value + 128).maximum(0), [128 + limit for limit in (*[-one for one in limits], *middle, *limits)])
+
+
+def _steps(value: Value, limits: Sequence[int]) -> Code:
+    """How many of the limits it reaches. It is narrowed first, so that each comparison is one of bytes."""
+    narrow = value.minimum(255).rounded()
+    return Code.of_ones(narrow >= limit for limit in limits)

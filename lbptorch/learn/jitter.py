@@ -1,0 +1,101 @@
+"""Copies of an image under the changes that cameras, light and files bring."""
+
+import math
+from functools import cache
+from random import Random
+
+import imagecodecs
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lbptorch._utils.devices import CPU
+from lbptorch.color.levels import full_scale
+
+_SIDE = 160  # of the part of an image that is changed, so that a large one costs no more
+_LEAST_SIDE = 24  # of what a turn leaves
+_CHANCE = 0.3  # of each change
+
+
+def part_to_change(image: Tensor, random: Random) -> Tensor:
+    """Of (C, H, W), on the CPU."""
+    height, width = (min(length, _SIDE) for length in image.shape[1:])
+    top, left = random.randint(0, image.shape[1] - height), random.randint(0, image.shape[2] - width)
+    return image[:, top : top + height, left : left + width].detach().to(CPU, copy=True)
+
+
+def jittered(image: Tensor, random: Random) -> Tensor:
+    """A (C, H, W) image of uint8, uint16 or floats in [0, 1], after one change or several. It may be smaller."""
+    level = 1 / 255 if image.is_floating_point() else full_scale(image.dtype) / 255
+    is_grey = len(image) == 3 and torch.equal(image[0], image[1]) and torch.equal(image[1], image[2])
+    levels, sure = (image[:1] if is_grey else image).float() / level, random.choice(_CHANGES)
+    for change in _CHANGES:
+        if change is sure or random.random() < _CHANCE:
+            levels = change(levels, random)
+    values = levels.clamp(0, 255).mul_(level)
+    return (values if image.is_floating_point() else values.add_(0.5).int()).to(image.dtype).expand(len(image), -1, -1)
+
+
+def _turned(levels: Tensor, random: Random) -> Tensor:
+    levels = levels.rot90(random.randrange(4), (1, 2))
+    levels = levels.flip(2) if random.random() < 0.5 else levels
+    angle, (height, width) = random.uniform(-math.pi / 4, math.pi / 4), levels.shape[1:]
+    cos, sin = math.cos(angle), math.sin(angle)
+    side = int(min(height, width) / (cos + abs(sin)))
+    if side < _LEAST_SIDE or random.random() < 0.3:
+        return levels
+    steps = torch.arange(side, device=CPU) - (side - 1) / 2
+    places = (cos * steps - sin * steps[:, None]) * (2 / width), (sin * steps + cos * steps[:, None]) * (2 / height)
+    return F.grid_sample(levels[None], torch.stack(places, 2)[None].float(), "bicubic", "border", align_corners=False)[0]
+
+
+def _zoomed(levels: Tensor, random: Random) -> Tensor:
+    factor, size = 1.35 ** random.uniform(-1, 1), levels.shape[1:]
+    if factor > 1:
+        levels = levels[:, : math.ceil(size[0] / factor), : math.ceil(size[1] / factor)]
+    elif min(size) * factor < _LEAST_SIDE:
+        return levels
+    wanted = size if factor > 1 else [round(length * factor) for length in size]
+    return F.interpolate(levels[None], wanted, mode="bicubic", antialias=True)[0]
+
+
+def _blurred(levels: Tensor, random: Random) -> Tensor:
+    weights = (torch.arange(-2, 3, device=CPU) / random.uniform(0.4, 1.1)).square().mul(-0.5).softmax(0).tolist()
+    levels = F.pad(levels, [2] * 4, "replicate")
+    for axis in (1, 2):
+        shifted = [levels.narrow(axis, step, levels.shape[axis] - 4) for step in range(5)]
+        levels = shifted[0] * weights[0]
+        for values, weight in zip(shifted[1:], weights[1:], strict=True):
+            levels.add_(values, alpha=weight)
+    return levels
+
+
+def _brightened(levels: Tensor, random: Random) -> Tensor:
+    return levels * 1.35 ** random.uniform(-1, 1)
+
+
+def _tinted(levels: Tensor, random: Random) -> Tensor:
+    return levels * levels.new_tensor([1.12 ** random.uniform(-1, 1) for _ in levels])[:, None, None]
+
+
+def _noisy(levels: Tensor, random: Random) -> Tensor:
+    first = random.randrange(len(_noise(len(levels))) - levels.numel())
+    noise = _noise(len(levels))[first : first + levels.numel()].view(levels.shape)
+    return levels.add(noise, alpha=random.uniform(0.5, 5))
+
+
+def _compressed(levels: Tensor, random: Random) -> Tensor:
+    if len(levels) not in (1, 3):
+        return levels
+    pixels = levels.clamp(0, 255).add_(0.5).byte().permute(1, 2, 0).numpy().copy()
+    decoded = imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode(pixels, level=random.randint(60, 98)))
+    return torch.from_numpy(decoded).view(pixels.shape).permute(2, 0, 1).float()
+
+
+@cache
+def _noise(channels: int) -> Tensor:
+    """Drawing it anew would cost as much as describing the copy."""
+    return torch.randn(2 * channels * _SIDE**2, generator=torch.Generator().manual_seed(0), device=CPU).float()
+
+
+_CHANGES = _turned, _zoomed, _blurred, _brightened, _tinted, _noisy, _compressed
