@@ -22,8 +22,14 @@ QUICK = {
     "startup": interfaces.start_up,
     "gpu-code": gpu_code.instructions,
 }
-SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "labelling": accuracy.labelling, "layer": accuracy.layer}
-SLOW["backbone"] = backbone.joined
+SLOW = {
+    "shards": files.shards,
+    "scale": files.scale,
+    "accuracy": accuracy.methods,
+    "labelling": accuracy.labelling,
+    "layer": accuracy.layer,
+    "backbone": backbone.joined,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

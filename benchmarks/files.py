@@ -1,21 +1,28 @@
 """From files to stores, and jobs at scale."""
 
-import json
+import io
 import shutil
+import tarfile
 import tempfile
+import zipfile
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from itertools import cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from torch.utils.data import TensorDataset
 
 import lbptorch as lbp
 from benchmarks import peers
-from benchmarks.measure import DATA, heading, in_a_process, natural, race, race_heading, row, seconds, write_jpegs
+from benchmarks.measure import DATA, heading, in_a_process, natural, row, seconds, write_jpegs
+from lbptorch.store.manifest import write_manifest
 
 
 def _decode(path: Path) -> np.ndarray:
@@ -26,29 +33,73 @@ def _skimage_script(path: Path) -> np.ndarray:
     return peers.skimage_histograms(_decode(path).transpose(2, 0, 1))
 
 
+def _write_tar(path: Path, images: Iterable[bytes]) -> None:
+    """As WebDataset does: a label beside each image, and a PAX header for each of the two."""
+    path.parent.mkdir(exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for number, image in enumerate(images):
+            for suffix, content in (("cls", b"%d" % (number % 10)), ("jpg", image)):
+                header = tarfile.TarInfo(f"{number:08}.{suffix}")
+                header.size, header.mtime = len(content), 1.5
+                archive.addfile(header, io.BytesIO(content))
+
+
+def _packed(paths: list[Path], folder: Path) -> dict[str, Path]:
+    images = [path.read_bytes() for path in paths]
+    for start in range(0, len(images), 1000):
+        _write_tar(folder / f"{start:06}.tar", images[start : start + 1000])
+    cells = [{"bytes": image, "path": path.name} for image, path in zip(images, paths, strict=True)]
+    table = pa.table({"image": cells, "label": [number % 10 for number in range(len(cells))]})
+    pq.write_table(table, folder / "all.parquet", row_group_size=100)
+    with zipfile.ZipFile(folder / "all.zip", "w") as archive:
+        for image, path in zip(images, paths, strict=True):
+            archive.writestr(f"{path.parent.name}/{path.name}", image)
+    return {"tar shards": folder / "*.tar", "Parquet": folder / "all.parquet", "zip": folder / "all.zip"}
+
+
 def extraction(device: str) -> None:
-    race_heading("From JPEG files to a store, nine RGB histograms", "images/s")
+    """All in turns, and many times: a run is short, and the disk's delays vary."""
     threads = torch.get_num_threads()
+    names = "decoding alone", "files", "tar shards", "Parquet", "zip", "scikit-image, three only"
+    heading("From JPEG images to a store of nine RGB histograms, in images/s", "images", *names)
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(threads, get_context("spawn")) as processes:
-        sets = {"384 × 256": Path(scratch, "large"), "128 × 128": Path(scratch, "small")}
-        write_jpegs(sets["384 × 256"], 4000, 256, 384)
-        write_jpegs(sets["128 × 128"], 10_000, 128, 128)
-        for name, folder in (sets | ({"Wang-1K": DATA / "wang1k"} if DATA else {})).items():
-            paths, store = sorted(folder.rglob("*.jpg")), Path(scratch, "store")
+        sets = ({"Wang-1K": DATA / "wang1k"} if DATA else {}) | {"128 × 128": Path(scratch, "small")}
+        write_jpegs(sets["128 × 128"], 4000, 128, 128)
 
-            def extract(folder: Path = folder, store: Path = store) -> None:
-                shutil.rmtree(store, ignore_errors=True)
-                lbp.extract(folder, store, lbp.LBPHistogram(), device=device)
+        def extract(source: Path) -> None:
+            lbp.extract(source, tempfile.mkdtemp(dir=scratch), lbp.LBPHistogram(), device=device)
 
-            def decode(paths: list[Path] = paths) -> None:
-                with ThreadPoolExecutor(threads) as pool:
-                    list(pool.map(lambda n: sum(len(_decode(path)) for path in paths[n::threads]), range(threads)))
+        def decode(paths: list[Path]) -> None:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(lambda n: sum(len(_decode(path)) for path in paths[n::threads]), range(threads)))
 
-            def script(paths: list[Path] = paths[::25]) -> None:
-                list(processes.map(_skimage_script, paths, chunksize=4))
+        for name, folder in sets.items():
+            paths = sorted(folder.rglob("*.jpg"))
+            sources = [folder, *_packed(paths, Path(scratch, f"packed {name}")).values()]
+            calls = [partial(decode, paths), *(partial(extract, source) for source in sources)]
+            rounds = [[seconds(call, 0) for call in calls] for _ in range(3)]
+            few = paths[::50]
+            script = seconds(lambda few=few: list(processes.map(_skimage_script, few, chunksize=2)), 0)
+            row(name, *(len(paths) / min(times) for times in zip(*rounds, strict=True)), len(few) / script)
 
-            others = {"decoding alone": (len(paths), decode), "scikit-image, three only": (len(paths[::25]), script)}
-            race(name, len(paths), extract, others)
+
+def shards(device: str) -> None:
+    """Needs 10 GB of disk, and about three minutes on two cores."""
+    heading("Tar shards of 10,000 images of 32 × 32", "images", "job", "seconds", "peak MB of the process")
+    with tempfile.TemporaryDirectory() as scratch:
+        images = [path.read_bytes() for path in write_jpegs(Path(scratch, "photos"), 500, 32, 32)]
+        _write_tar(Path(scratch, "0.tar"), islice(cycle(images), 10_000))
+        for number in range(1, 100):
+            Path(scratch, f"{number}.tar").hardlink_to(Path(scratch, "0.tar"))
+        warm = f"lbp.extract(sys.argv[3], sys.argv[4], lbp.LBPHistogram(), device={device!r})"
+        jobs = dict.fromkeys(("extract", "run it again"), warm.replace("[3]", "[1]").replace("[4]", "[2]"))
+        jobs["open the store, and take a row"] = "store = lbp.FeatureStore(sys.argv[2]); store[len(store) // 2]"
+        for count in (10, 100):
+            places = f"{scratch}/{{0..{count - 1}}}.tar", f"{scratch}/store", f"{scratch}/photos"
+            for name, job in jobs.items():
+                code = f"{warm}; start = time.perf_counter()\n{job}"
+                row(f"{count * 10_000:,}", name, *_after_imports(code, *places, tempfile.mkdtemp(dir=scratch)))
+            shutil.rmtree(places[1])
 
 
 def _after_imports(job: str, *arguments: object) -> tuple[float, float]:
@@ -79,12 +130,12 @@ def scale(device: str) -> None:
 def _fill_store(folder: Path, rows: int) -> lbp.FeatureStore:
     """A real store of about 1,000 rows, whose one shard is then copied."""
     lbp.extract(TensorDataset(natural(500, 48, 48).repeat(2, 1, 1, 1)), folder, lbp.LBPHistogram())
-    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest = lbp.FeatureStore(folder).manifest
     shard = manifest["shards"][0]
     manifest["shards"] = [
         shard | {"file": f"{number}.safetensors"} for number in range(-(-rows // len(shard["paths"])))
     ]
     for copy in manifest["shards"]:
         shutil.copy(folder / shard["file"], folder / copy["file"])
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+    write_manifest(folder, manifest)
     return lbp.FeatureStore(folder)

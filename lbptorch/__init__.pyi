@@ -1,4 +1,5 @@
 from . import plot as plot
+from . import sklearn as sklearn
 from ._utils.registry import register as register
 from .data.collection import Collection as Collection
 from .data.describe import describe_collection as describe_collection
@@ -62,6 +63,7 @@ from .retrieval.knn import KNN as KNN
 from .retrieval.lbpcw import LBPCWIndex as LBPCWIndex
 from .retrieval.metrics import RetrievalMetrics as RetrievalMetrics
 from .retrieval.metrics import evaluate_retrieval as evaluate_retrieval
+from .store.export import export as export
 from .store.extract import extract as extract
 from .store.features import FeatureStore as FeatureStore
 from .tasks.classifier import Classifier as Classifier

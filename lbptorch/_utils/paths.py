@@ -3,7 +3,10 @@
 import os
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 from uuid import uuid4
 
 PathLike = str | os.PathLike[str]
@@ -11,21 +14,31 @@ PathLike = str | os.PathLike[str]
 _URL = re.compile(r"[a-z][a-z0-9+.-]+:(/|:[a-z])", re.IGNORECASE)  # a Path keeps only one of the slashes
 
 
+def is_url(text: str) -> bool:
+    return ":" in text and _URL.match(text) is not None
+
+
 def local_path(path: PathLike) -> Path:
     """Taken literally, a URL or a leading ``~`` would become a folder of that name."""
-    if _URL.match(Path(path).as_posix()):
+    if is_url(Path(path).as_posix()):
         raise ValueError(f"{path} looks like a URL, and only local paths can be used")
     return Path(path).expanduser()
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
-    """Whatever happens, ``path`` holds either all that it held or all of ``content``."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Whatever happens, ``path`` holds either all that it held or all that is written within the block."""
     path = writable_file(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from lbptorch._utils.paths import writable_folder
 
-COLUMNS = ("path", "label", "split", "group")
+COLUMNS = ("path", "label", "split", "group", "image")
+
+_SOURCES = "the path or URL of a folder or a CSV list, or of tar, zip or Parquet files, such as 'part-{000..099}.tar'"
+_QUERIES = "paths or URLs of images, folders, CSV lists, or tar, zip or Parquet files"
 
 
 def parse(arguments: Sequence[str]) -> Namespace:
@@ -72,11 +75,11 @@ def _parser() -> ArgumentParser:
 
     command("demo", "classify crops of real photographs, offline", "json")
 
-    asking = "json", "device", "exclude", "path-column", "bands", "value-range"
+    asking = "json", "device", "exclude", "path-column", "image-column", "bands", "value-range"
     learning = *asking, "depth", "label-column", "split-column", "group-column", "layout", "method", "space"
 
     train = command("train", "learn and score a classifier", *learning, "plots")
-    train.add_argument("data", type=Path, help="a folder per class, a CSV list, a benchmark's folder, or a store")
+    train.add_argument("data", nargs="+", help=f"{_SOURCES}; or a store")
     train.add_argument("--out", type=Path, metavar="MODEL", help="save the model here")
     train.add_argument("--predictions", type=Path, metavar="CSV", help="list each test image's class and prediction")
     train.add_argument("--test-fraction", type=float, help="held out of data that has no split (0.5)")
@@ -87,11 +90,11 @@ def _parser() -> ArgumentParser:
 
     predict = command("predict", "classify images with a saved model, as CSV", *asking)
     predict.add_argument("model", type=Path, help="saved by train --out or lbptorch.save, or a Lightning .ckpt")
-    predict.add_argument("images", nargs="+", type=Path, help="files, folders or CSV lists")
+    predict.add_argument("images", nargs="+", help=_QUERIES)
     predict.add_argument("--out", type=Path, metavar="CSV", help="write here instead of to standard output")
 
     extract = command("extract", "describe images into a feature store", *learning)
-    extract.add_argument("images", type=Path, help="a folder tree or a CSV list")
+    extract.add_argument("images", nargs="+", help=_SOURCES)
     extract.add_argument("--out", type=Path, required=True, metavar="STORE", help="run again to bring it up to date")
     extract.add_argument("--prune", action="store_true", help="allow removing more than half of the stored rows")
     extract.add_argument("--devices", type=int, help="processes on this machine; torchrun and SLURM set it")
@@ -99,16 +102,20 @@ def _parser() -> ArgumentParser:
     search = command("search", "find the stored images most like each query, as CSV", *asking, "plots")
     search.add_argument("store", type=Path, help="made by extract")
     # With "*", argparse would settle for no queries as soon as it met an option.
-    search.add_argument("queries", nargs="+", type=Path, help="files, folders or CSV lists").required = False
+    search.add_argument("queries", nargs="+", help=_QUERIES).required = False
     search.add_argument("--evaluate", action="store_true", help="score the store, with each query's group left out")
     search.add_argument("-k", "--k", type=int, default=10, help="hits per query (10)")
     search.add_argument("--ranking", default="auto", help="auto, compact, class-aware, or a metric such as l1")
+
+    export = command("export", "write a store as one table, with paths, labels and named columns", "json")
+    export.add_argument("store", type=Path, help="made by extract")
+    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="ending in .parquet, .npy or .csv")
 
     reproduce = command("reproduce", "print the papers' tables beside ours", "json", "plots")
     reproduce.add_argument("data_dir", type=Path, help="holds Outex_TC_00013, Contrib_TC_00006, BarkTex, wang…, corel…")
 
     show = command("show", "draw an image's code maps, histograms and Lab sub-images", "bands", "value-range")
-    show.add_argument("image", type=Path)
+    show.add_argument("image")
     show.add_argument("--space", default="rgb", help="the colour space (rgb)")
     show.add_argument("--plots", type=Path, required=True, metavar="DIR", help="save the pictures here")
 
@@ -122,10 +129,10 @@ _SHARED: dict[str, dict] = {
     "import": {"action": "append", "metavar": "MODULE", "help": "of your own, which registers the classes in a file"},
     "method": {"default": "default", "help": "default, selected, porebski or palai"},
     "space": {"help": "the colour space of --method porebski (rgb)"},
-    "layout": {"help": "auto, folders, list, outex, barktex, wang or corel"},
+    "layout": {"help": "auto, folders, list, shards, outex, barktex, wang or corel"},
     "exclude": {"action": "append", "metavar": "PATTERN", "help": "leave out files or folders, such as '*_mask.png'"},
     **{
-        f"{purpose}-column": {"metavar": "HEADER", "help": f"the column of a CSV list that holds the {purpose}"}
+        f"{purpose}-column": {"metavar": "HEADER", "help": f"the column that holds the {purpose}"}
         for purpose in COLUMNS
     },
     "bands": {"type": band_numbers, "help": "of multispectral files: all, or numbers from 0 such as 3,2,1"},

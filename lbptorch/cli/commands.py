@@ -1,13 +1,13 @@
 """Each command calls one workflow and prints its result. Imports wait until a command needs them."""
 
-import re
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import lbptorch
 from lbptorch.cli.launch import launch_processes
-from lbptorch.cli.output import check_replaceable, finish, save_figure, say
+from lbptorch.cli.output import check_replaceable, finish, is_model, is_table_of, save_figure, say
 
 
 def demo(options: Namespace) -> int:
@@ -25,11 +25,14 @@ def train(options: Namespace) -> int:
     from lbptorch.workflows.methods import method_named
     from lbptorch.workflows.train import Scored
 
-    check_replaceable(options.out, "model", [options.data])
-    check_replaceable(options.predictions, "test predictions", [options.data, options.out])
+    check_replaceable(options.out, "model", is_model, options.data)
+    check_replaceable(
+        options.predictions, "test predictions", is_table_of(Scored._fields), [*options.data, options.out]
+    )
     settings = {name: getattr(options, name) for name in ("test_fraction", "folds", "seed", "balanced", "device")}
     method = method_named(options.method, options.space, options.backbone)
-    result = lbptorch.train(options.data, method, **settings, refit=bool(options.out), progress=True, **options.opening)
+    data = _one_or_several(options.data)
+    result = lbptorch.train(data, method, **settings, refit=bool(options.out), progress=True, **options.opening)
     model = result.model
     if options.out:
         lbptorch.save(model, options.out)
@@ -49,7 +52,7 @@ def predict(options: Namespace) -> int:
     from lbptorch.data.tables import csv_text, write_csv
     from lbptorch.workflows.predict import Prediction, predict_files
 
-    check_replaceable(options.out, "predictions", options.images)
+    check_replaceable(options.out, "predictions", is_table_of(Prediction._fields), options.images)
     is_checkpoint = options.model.suffix == ".ckpt"
     model = lbptorch.Classifier.load_model(options.model) if is_checkpoint else lbptorch.load(options.model)
     results = list(predict_files(model, options.images, options.device, progress=True, **options.opening))
@@ -68,10 +71,10 @@ def extract(options: Namespace) -> int:
 
     method = method_named(options.method, options.space)
     features = None if is_default(method.features) else method.features  # the default depends on the bands
-    fabric, device = launch_processes(options.device, options.devices)
-    settings = {"device": device, "prune": options.prune, "fabric": fabric} | options.opening
-    result = lbptorch.extract(options.images, options.out, features, progress=True, **settings)
-    if fabric is not None and not fabric.is_global_zero:
+    processes, device = launch_processes(options.device, options.devices)
+    settings = {"device": device, "prune": options.prune, "fabric": processes} | options.opening
+    result = lbptorch.extract(_one_or_several(options.images), options.out, features, progress=True, **settings)
+    if processes is not None and not processes.is_global_zero:
         return 0
     counts = f"{result.computed} computed, {result.removed} removed, {len(result.failures)} failed"
     text = f"{result.rows} rows in {options.out}: {counts}"
@@ -87,19 +90,15 @@ def search(options: Namespace) -> int:
     if options.evaluate:
         return _evaluate(options, store, ranking)
     root = store.manifest["root"]
-    if options.plots and not (root and Path(root).exists()):
+    if options.plots and not store.has_images:
         origin = f"{root}, which is gone; extract again from where they are now" if root else "a Dataset"
         raise ValueError(f"--plots needs the images' files, and those of {store.path} came from {origin}")
     found, errors = search_readable(
         store, options.queries, options.k, ranking=ranking, device=options.device, **options.opening
     )
     say(f"ranking: {ranking}")
-    for number, (query, hits) in enumerate(found.items() if options.plots else (), 1):
-        files = [Path(root, re.sub(r"#-?\d+,-?\d+$", "", hit.path)) for hit in hits]  # a crop's photo
-        own = store.reading.with_choices(options.bands, options.value_range)
-        pictures = [_picture(file, store.reading) for file in files]
-        sheet = lbptorch.plot.contact_sheet(_picture(query, own), pictures, [hit.label or "" for hit in hits])
-        save_figure(sheet, options.plots, f"hits {number} {Path(query).stem}")
+    if options.plots:
+        _draw_hits(options, store, found)
     results = [{"query": query, "hits": [hit._asdict() for hit in hits]} for query, hits in found.items()]
     rows = [
         (query, rank, hit.path, hit.label, round(hit.distance, 6))
@@ -108,6 +107,14 @@ def search(options: Namespace) -> int:
     ]
     table, failures = csv_text(("query", "rank", "path", "label", "distance"), rows), [one.failure for one in errors]
     return finish(options, {"ranking": ranking, "results": results, "failures": failures}, table, failures)
+
+
+def export(options: Namespace) -> int:
+    store = lbptorch.FeatureStore(options.store)
+    files = [str(file) for file in lbptorch.export(store, options.out)]
+    if store.failures:
+        say(f"{len(store.failures)} image(s) could not be read when the store was made, and have no row")
+    return finish(options, {"rows": len(store), "files": files}, f"{len(store)} rows in {', '.join(files)}")
 
 
 def reproduce(options: Namespace) -> int:
@@ -125,18 +132,35 @@ def reproduce(options: Namespace) -> int:
 
 
 def show(options: Namespace) -> int:
-    image = _picture(options.image, lbptorch.Reading(options.bands, options.value_range, depth=None))
+    from lbptorch.data.recognize import open_images
+
+    reading = lbptorch.Reading(options.bands, options.value_range, depth=None)
+    image = _picture(replace(open_images([options.image]), reading=reading)[0][0])
     save_figure(lbptorch.plot.code_maps(image, lbptorch.LBP(options.space, "all")), options.plots, "code maps")
     save_figure(lbptorch.plot.histograms(image, lbptorch.LBPHistogram(options.space)), options.plots, "histograms")
     save_figure(lbptorch.plot.lab_sides(image), options.plots, "lab sides")
     return 0
 
 
-def _picture(path: Path | str, reading: Any) -> Any:
-    """Of bands that make no picture, the first."""
-    from lbptorch.data.images import pending_image
+def _one_or_several(paths: list[str]) -> str | list[str]:
+    """Several are shards, as a shell gives them for a pattern without quotes."""
+    return paths[0] if len(paths) == 1 else paths
 
-    image = pending_image(str(path), reading).decode()
+
+def _draw_hits(options: Namespace, store: Any, found: dict[str, list[Any]]) -> None:
+    from lbptorch.data.queries import query_images
+
+    rows = {item.name: row for row, item in enumerate(store.collection.items)}
+    queries = query_images(options.queries, found, store.reading, **options.opening)
+    for number, (query, image) in enumerate(queries, 1):
+        pictures = dict(store.collection.subset(rows[hit.path] for hit in found[query]).images())
+        labels = [hit.label or "" for hit in found[query]]
+        sheet = lbptorch.plot.contact_sheet(_picture(image), [_picture(pictures[n]) for n in sorted(pictures)], labels)
+        save_figure(sheet, options.plots, f"hits {number} {Path(query).stem}")
+
+
+def _picture(image: Any) -> Any:
+    """Of bands that make no picture, the first."""
     return image if len(image) == 3 else image[:1].expand(3, -1, -1)
 
 

@@ -6,20 +6,13 @@ import logging
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lbptorch._utils.paths import writable_file, writable_folder
 from lbptorch._utils.remarks import LOGGER
-
-# What an earlier run left near the start of its file.
-_MARKS = {
-    "model": rb'{"lbptorch":"{\"format\": \"model\"',
-    "predictions": b"path,label,probability",
-    "test predictions": b"path,label,predicted,probability",
-}
 
 
 @contextmanager
@@ -37,19 +30,34 @@ def speaking() -> Iterator[None]:
         LOGGER.removeHandler(handler)
 
 
-def check_replaceable(path: Path | None, kind: str, others: Sequence[Path | None]) -> None:
+def check_replaceable(
+    path: Path | None, kind: str, is_one: Callable[[Path], bool], others: Sequence[Path | str | None]
+) -> None:
     """Before the work, not after it: a slip in ``--out`` must not cost an input file, or the work."""
     if path is None:
         return
     path = writable_file(path)
-    if any(other and other.expanduser().resolve() == path.resolve() for other in others):
+    if any(other and Path(other).expanduser().resolve() == path.resolve() for other in others):
         raise ValueError(f"{path} is also an input or another output of this command; choose another name")
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        start = file.read(200)
-    if start and _MARKS[kind] not in start:
+    if path.exists() and path.stat().st_size and not is_one(path):
         raise ValueError(f"{path} exists and holds no lbptorch {kind}; remove it or choose another name")
+
+
+def is_model(path: Path) -> bool:
+    from lbptorch._utils.files import read_header
+
+    try:
+        return bool(read_header(path, "model", sys.maxsize))
+    except ValueError:
+        return False
+
+
+def is_table_of(columns: Sequence[str]) -> Callable[[Path], bool]:
+    """Those of earlier releases may lack columns that follow the probability."""
+    from lbptorch.data.tables import first_row
+
+    start = list(columns[: columns.index("probability") + 1])
+    return lambda path: first_row(path)[: len(start)] == start
 
 
 def finish(options: Namespace, summary: dict[str, Any], text: str, failures: Sequence[dict[str, str]] = ()) -> int:

@@ -1,12 +1,11 @@
-"""A list of image files with their labels, and its splits."""
+"""A list of images with their labels, and its splits."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,47 +14,31 @@ from torch.utils.data import Dataset
 
 from lbptorch._utils.checks import check_choice
 from lbptorch._utils.remarks import remark
-from lbptorch.data.copies import file_digests, joined
-from lbptorch.data.images import Pending, pending_image
+from lbptorch.data.copies import content_digest, file_digests, joined
+from lbptorch.data.images import ImageError, Transform, pending_item
+from lbptorch.data.items import Item
 from lbptorch.data.labels import name_key, spellings
+from lbptorch.data.locations import joined_location
+from lbptorch.data.readers.base import Reader, Sample
+from lbptorch.data.readers.files import Files
 from lbptorch.learn.reading import Reading
+from lbptorch.learn.resizing import Step, steps_of
 
 UNLABELLED = "predict"  # the split of a folder such as "pred", which is neither learnt from nor scored
-
-
-class Item(NamedTuple):
-    path: str  # relative to the collection's root, unless it is absolute
-    label: str | None = None
-    split: str | None = None  # "train", "val", "test" or UNLABELLED
-    group: str | None = None  # items of one group are never parted by a split
-    crop: tuple[int, int, int] | None = None  # top and left, from the image's centre, and the side
-    content: str | None = None  # equal for copies of one image; None until they have been looked for
-
-    @property
-    def name(self) -> str:
-        return self.path if self.crop is None else f"{self.path}#{self.crop[0]},{self.crop[1]}"
-
-    def cropped(self, image: Tensor) -> Tensor:
-        if self.crop is None:
-            return image
-        (top, left, side), (height, width) = self.crop, image.shape[1:]
-        top, left = height // 2 + top, width // 2 + left
-        if min(top, left) < 0 or top + side > height or left + side > width:
-            raise ValueError(f"{self.path}: {height}×{width} is too small for its crops")
-        return image[:, top : top + side, left : left + side]
 
 
 @dataclass(frozen=True, repr=False)
 class Collection(Dataset[tuple[Any, ...]]):
     """A dataset of (image, class number), or (image, class number, group number) if it has groups."""
 
-    root: Path
+    root: Path | str  # a URL is text
     items: Sequence[Item]
     classes: Sequence[str]
     layout: str = "list"
-    transform: Callable[[Tensor], Tensor] | None = None
+    transform: Transform | None = None
     reading: Reading = field(default_factory=Reading, compare=False)
     columns: Mapping[str, Any] | None = None  # of a list: the headers "used" for each purpose, and those "unused"
+    reader: Reader | None = field(default=None, compare=False)  # unless the items are files below the root
 
     def __len__(self) -> int:
         return len(self.items)
@@ -64,20 +47,41 @@ class Collection(Dataset[tuple[Any, ...]]):
         return f"Collection({len(self)} images, {len(self.classes)} classes, {self.layout} layout, {self.root})"
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        item = self.items[index]
-        sample = self.image(item), -1 if item.label is None else self._class_numbers[item.label]
-        return sample if self.groups is None else (*sample, int(self.groups[index]))
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
+        """A DataLoader's batch, for which each shard is opened once."""
+        order = sorted(set(indices), key=self._place)
+        samples = self.source.read([self.items[index] for index in order], scattered=True)
+        read = dict(zip(order, samples, strict=True))
+        return [(self._decoded(read[index]), *self._numbers(index)) for index in indices]
+
+    @cached_property
+    def source(self) -> Reader:
+        return self.reader or Files(str(self.root), is_remote=any("://" in item.path for item in self.items))
+
+    @property
+    def resizing(self) -> list[Step]:
+        """All that is done to the images once they are read."""
+        return [*self.source.resizing, *steps_of(self.transform)]
+
+    def samples(self) -> Iterator[Sample]:
+        return self.source.read(self.items)
+
+    def reading_order(self) -> list[int]:
+        """The rows in the order in which their source gives them in one pass."""
+        return sorted(range(len(self)), key=self._place)
+
+    def images(self) -> Iterator[tuple[int, Tensor]]:
+        """Each row with its (C, H, W) image, in :meth:`reading_order`."""
+        order = self.reading_order()
+        return zip(order, map(self._decoded, self.subset(order).samples()), strict=True)
 
     def image(self, item: Item) -> Tensor:
-        return self.pending(item).decode()
-
-    def pending(self, item: Item, content: bytes | None = None) -> Pending:
-        """The image, with only its header read. ``content`` is that of its file, if it is at hand."""
-        whole, transform = pending_image(self.file(item), self.reading, content), self.transform or (lambda x: x)
-        return whole._replace(decode=lambda: transform(item.cropped(whole.decode())))
+        return self._decoded(next(self.source.read([item])))
 
     def file(self, item: Item) -> str:
-        return os.path.join(self.root, item.path)  # noqa: PTH118 (pathlib interns every name for good)
+        return joined_location(str(self.root), item.path)
 
     @cached_property
     def labels(self) -> Tensor:
@@ -205,6 +209,20 @@ class Collection(Dataset[tuple[Any, ...]]):
             raise ValueError(f"no training image has the class {min(unseen)!r}")
         return self
 
+    def _place(self, row: int) -> tuple[str, int]:
+        return self.items[row].shard or "", self.items[row].position or 0
+
+    def _decoded(self, sample: Sample) -> Tensor:
+        try:
+            return pending_item(sample.item, sample.load(), self.reading, self.transform).decode()
+        except ValueError as error:
+            raise ImageError(self.file(sample.item), getattr(error, "cause", str(error))) from error
+
+    def _numbers(self, row: int) -> tuple[int, ...]:
+        label = self.items[row].label
+        number = -1 if label is None else self._class_numbers[label]
+        return (number,) if self.groups is None else (number, int(self.groups[row]))
+
     @cached_property
     def _class_numbers(self) -> dict[str | None, int]:
         return {name: number for number, name in enumerate(self.classes)}
@@ -219,7 +237,10 @@ class Collection(Dataset[tuple[Any, ...]]):
         """What the pixels showed, if they have been read; otherwise the files are compared."""
         if any(item.content is not None for item in self.items):
             return [item.content for item in self.items]
-        files = [self.file(item) for item in self.items]
+        if (files := self.source.files(self.items)) is None:
+            order = self.reading_order()
+            found = dict(zip(order, map(content_digest, self.subset(order).samples()), strict=True))
+            return [found[row] for row in range(len(self))]
         digests = file_digests(files)
         return [(digests[f], item.crop) if f in digests else None for f, item in zip(files, self.items, strict=True)]
 
@@ -243,7 +264,7 @@ class Collection(Dataset[tuple[Any, ...]]):
         return replace(self, items=items)
 
 
-def collect(root: Path, items: Sequence[Item], layout: str, order: Sequence[str] = ()) -> Collection:
+def collect(root: Path | str, items: Sequence[Item], layout: str, order: Sequence[str] = ()) -> Collection:
     """A collection whose classes are its labels, each in one spelling: those in ``order``, then the others sorted."""
     if better := spellings(item.label for item in items):
         items = [item._replace(label=better.get(item.label, item.label)) for item in items]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from lbptorch._utils.remarks import remark
 from lbptorch.data.copies import joined
 from lbptorch.data.split_names import split_among_words, split_name
 
@@ -16,7 +17,7 @@ _HEADERS = {
         "id",
     ),
     "label": (
-        "label class category",
+        "label class category cls",
         "labels classname labelname categoryname classes target",
         "classid labelid categoryid",
         "dx diagnosis",
@@ -28,6 +29,8 @@ _HEADERS = {
     ),
 }
 PURPOSES = tuple(_HEADERS)
+NO_LABEL = ("", "nan", "NaN", "N/A", "#N/A", "<NA>", "NULL")  # as pandas, spreadsheets and databases export it
+NO_GROUP = (*NO_LABEL, "NA", "None", "null", "unknown")
 
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
@@ -63,6 +66,16 @@ def choose_columns(
             candidates if purpose == "group" or not candidates else [_the_one(purpose, candidates, header, cells)]
         )
     return chosen
+
+
+def point_out_columns(source: object, header: Sequence[str], chosen: Mapping[str, list[str]]) -> dict[str, object]:
+    """Says, and gives, the headers that are ``"used"`` for each purpose, and those that are ``"unused"``."""
+    used = {purpose: names for purpose, names in chosen.items() if names}
+    unused = [name for name in header if name and not any(name in names for names in used.values())]
+    purposes = ", ".join(f"{' and '.join(map(repr, names))} as the {purpose}" for purpose, names in used.items())
+    said = [f"used {purposes}"] * bool(used) + [f"did not use {', '.join(map(repr, unused))}"] * bool(unused)
+    remark(f"{source}: {'; '.join(said)}")
+    return {"used": used, "unused": unused}
 
 
 def splits_in(header: str, cells: Sequence[str]) -> list[str | None]:

@@ -6,6 +6,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 
 import xxhash
+from torch import Tensor
+
+from lbptorch._utils.files import digest
+from lbptorch.data.locations import SourceError
+from lbptorch.data.readers.base import Sample
 
 _GLANCE = 4096
 
@@ -16,6 +21,19 @@ def file_digests(files: Sequence[str]) -> dict[str, str]:
     for key in (os.path.getsize, _middle, _digest):
         alike = [found for _, members in alike for found in _equal_under(key, members)]
     return {file: str(value) for value, members in alike for file in members}
+
+
+def content_digest(sample: Sample) -> str | None:
+    """For samples that are no local files."""
+    try:
+        content = sample.load()
+    except SourceError:
+        raise
+    except (OSError, ValueError):  # reading the image will report the cause
+        return None
+    if isinstance(content, Tensor):
+        return digest(content)
+    return xxhash.xxh3_64_hexdigest(content if isinstance(content, bytes) else content.tobytes())
 
 
 def joined(*keys: Sequence[Hashable | None]) -> list[int]:

@@ -1,8 +1,6 @@
 """Runs a descriptor over many images. Each thread decodes and describes its own, so the two overlap."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,15 +11,23 @@ from tqdm import tqdm
 from lbptorch._utils.devices import CPU, Device, chosen_device, placed
 from lbptorch._utils.files import digest
 from lbptorch._utils.modules import evaluating
-from lbptorch.data.collection import Collection, Item
-from lbptorch.data.images import ImageError, Pending, joined_errors
-from lbptorch.data.memory import Budget, is_out_of_memory
+from lbptorch.data.collection import Collection
+from lbptorch.data.images import ImageError, Pending, Transform, joined_errors, pending_item
+from lbptorch.data.items import Item
+from lbptorch.data.locations import SourceError
+from lbptorch.data.memory import NO_MEMORY, Budget, is_out_of_memory
+from lbptorch.data.readers.base import Sample
+from lbptorch.data.threads import in_order, tasks_of
+from lbptorch.data.upload import Upload
 from lbptorch.descriptors.base import Descriptor
+from lbptorch.learn.reading import Reading
 
-T = TypeVar("T")
+Entry = TypeVar("Entry")
 
 _IMAGES_PER_TASK = {"cpu": 64, "cuda": 256}
+_BYTES_PER_TASK = {"cpu": 2**20, "cuda": 2**24}
 _VALUES_PER_BATCH = {"cpu": 3 * 2**21, "cuda": 3 * 2**24}
+_THREADS_THAT_WAIT = 16  # for files that are each a request
 
 
 @dataclass(slots=True)
@@ -44,7 +50,8 @@ def describe_collection(
 ) -> Tensor:
     """The features of every image, on the CPU. An image that cannot be used is an error.
 
-    ``features`` runs in eval mode, and gets lists of (C, H, W) images.
+    ``features`` runs in eval mode, and gets lists of (C, H, W) images. Whatever the order of the collection's items,
+    their source is read in one pass.
     """
     return describe_with_contents(collection, features, device, progress)[0]
 
@@ -53,101 +60,91 @@ def describe_with_contents(
     collection: Collection, features: nn.Module, device: Device, progress: bool
 ) -> tuple[Tensor, list[str]]:
     """Also what :meth:`Collection.with_contents` takes, to know the copies."""
-    rows, contents, errors = torch.empty(0), [], []
-    for number, described in enumerate(describe_items(collection, features, device, progress)):
-        if isinstance(described, ImageError):
-            errors.append(described)
+    order, rows, contents, errors = collection.reading_order(), torch.empty(0), [""] * len(collection), []
+    how = collection.reading, collection.transform, features, device, progress
+    described = describe_samples(collection.subset(order).samples(), *how, len(order), collection.source.is_remote)
+    for row, (item, outcome) in zip(order, described, strict=True):
+        if outcome.row is None:
+            errors.append(ImageError(collection.file(item).removeprefix("./"), str(outcome.cause)))
         elif not errors:
-            row, content = described
-            if number == 0:
-                rows = row.new_empty(len(collection), *row.shape)
-            rows[number] = row
-            contents.append(content)
+            if not len(rows):
+                rows = outcome.row.new_empty(len(collection), *outcome.row.shape)
+            rows[row], contents[row] = outcome.row, str(outcome.content)
     if errors:
         raise joined_errors(errors)
     return rows, contents
 
 
-def describe_items(
-    collection: Collection, features: nn.Module, device: Device = None, progress: bool = False
-) -> Iterator[tuple[Tensor, str] | ImageError]:
-    """For each image in order, its features and a digest of its pixels, or why it has none."""
-    items = collection.items
-    outcomes = describe_each(
-        items, collection.file, lambda item: Outcome(image=collection.pending(item)), features, device, progress
-    )
-    for item, outcome in zip(items, outcomes, strict=True):
-        if outcome.row is None:
-            yield ImageError(collection.file(item).removeprefix("./"), str(outcome.cause))
-        else:
-            yield outcome.row, str(outcome.content)
-
-
-def describe_each(
-    items: Sequence[Item],
-    file: Callable[[Item], str | None],
-    load: Callable[[Item], Outcome],
+def describe_samples(
+    samples: Iterable[Sample],
+    reading: Reading,
+    transform: Transform | None,
     features: nn.Module,
     device: Device,
     progress: bool,
-) -> Iterator[Outcome]:
-    """The outcome of each item, in order. ``load`` begins it, with an image unless that is to be passed over."""
+    total: int | None,
+    is_remote: bool,
+) -> Iterator[tuple[Item, Outcome]]:
+    """For each sample in order, its features and a digest of its pixels, or why it has none."""
+
+    def load(sample: Sample) -> Outcome:
+        return Outcome(image=pending_item(sample.item, sample.load(), reading, transform))
+
+    described = describe_each(samples, lambda one: one.size, load, features, device, progress, total, is_remote)
+    return ((sample.item, outcome) for sample, outcome in described)
+
+
+def describe_each(
+    entries: Iterable[Entry],
+    size_of: Callable[[Entry], int],
+    load: Callable[[Entry], Outcome],
+    features: nn.Module,
+    device: Device,
+    progress: bool,
+    total: int | None = None,
+    is_remote: bool = False,
+) -> Iterator[tuple[Entry, Outcome]]:
+    """Each entry with its outcome, in order. ``load`` begins that, with an image unless it is to be passed over.
+
+    ``size_of`` gives the bytes that an entry holds or will read. ``is_remote`` says that ``load`` mostly waits.
+    """
     target, budget = chosen_device(device), Budget()
     if target.type != "cuda" and isinstance(features, Descriptor):
         target = CPU  # which has the kernels
     features, allows_threads = placed(features, target), target.type in ("cpu", "cuda")  # threads can crash MPS
-    kind, threads = "cuda" if target.type == "cuda" else "cpu", torch.get_num_threads()
+    kind, upload = "cuda" if target.type == "cuda" else "cpu", Upload(target)
+    threads = max(torch.get_num_threads(), _THREADS_THAT_WAIT if is_remote else 1)
 
-    def work(task: Sequence[Item]) -> list[Outcome]:
+    def work(task: list[Entry]) -> list[tuple[Entry, Outcome]]:
         outcomes, waiting, values = [], Batch(), 0
-        for item in task:
+        for entry in task:
             try:
-                with budget.for_file(file(item)):
-                    outcome = load(item)
+                with budget.for_file(size_of(entry)):
+                    outcome = load(entry)
                     size = outcome.image.values if outcome.image else 0
                     if size < _VALUES_PER_BATCH[kind]:
                         waiting += _decoded(outcome)
                         values += size
                     else:
                         with budget.for_values(size):
-                            _describe_batch(_decoded(outcome), features, target)
+                            _describe_batch(_decoded(outcome), features, upload)
             except (OSError, ValueError, MemoryError, RuntimeError) as error:
                 outcome = Outcome(cause=_cause(error))
-            outcomes.append(outcome)
+            outcomes.append((entry, outcome))
             if values >= _VALUES_PER_BATCH[kind]:
-                _describe_batch(waiting, features, target)
+                _describe_batch(waiting, features, upload)
                 waiting, values = [], 0
-        _describe_batch(waiting, features, target)
+        _describe_batch(waiting, features, upload)
         return outcomes
 
-    size = max(min(_IMAGES_PER_TASK[kind], len(items) // (4 * threads)), 1)
-    tasks = [items[start : start + size] for start in range(0, len(items), size)]
-    bar = tqdm(total=len(items), unit="image", disable=None if progress else True, leave=False)  # None: on terminals
+    most = _IMAGES_PER_TASK[kind] if total is None else max(min(_IMAGES_PER_TASK[kind], total // (4 * threads)), 1)
+    tasks = tasks_of(entries, size_of, most, _BYTES_PER_TASK[kind])
+    results = in_order(work, tasks, threads) if total != 1 and allows_threads else (work(task) for task, _ in tasks)
+    bar = tqdm(total=total, unit="image", disable=None if progress else True, leave=False)  # None: on terminals
     with evaluating(features), bar:
-        for outcomes in _in_order(work, tasks, threads) if len(tasks) > 1 and allows_threads else map(work, tasks):
+        for outcomes in results:
             bar.update(len(outcomes))
             yield from outcomes
-
-
-def _in_order(work: Callable[[Any], T], tasks: Sequence[Any], threads: int) -> Iterator[T]:
-    """Like ``pool.map``, but only a few tasks ahead, so that memory stays flat."""
-    pending: deque[Future[T]] = deque()
-    pool = ThreadPoolExecutor(threads, "lbptorch-describe", _use_one_thread)
-    try:
-        for task in tasks:
-            pending.append(pool.submit(work, task))
-            if len(pending) > 4 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # the workers' setting is also what new threads would start with
-
-
-def _use_one_thread() -> None:
-    torch.get_num_threads()  # torch applies its default on a thread's first call, so make that call first
-    torch.set_num_threads(1)
 
 
 def _decoded(outcome: Outcome) -> Batch:
@@ -160,12 +157,13 @@ def _decoded(outcome: Outcome) -> Batch:
 
 
 @torch.no_grad()
-def _describe_batch(batch: Batch, features: nn.Module, device: torch.device) -> None:
+def _describe_batch(batch: Batch, features: nn.Module, upload: Upload) -> None:
     """Give each outcome its image's row, or the cause if the descriptor refuses the image or memory runs out."""
     if not batch:
         return
     try:
-        rows = features(_uploaded([image for image, _ in batch], device)).cpu()
+        with upload([image for image, _ in batch]) as images:
+            rows = features(images).cpu()
     except (ValueError, MemoryError, RuntimeError) as error:
         cause = _cause(error)
     else:
@@ -176,20 +174,13 @@ def _describe_batch(batch: Batch, features: nn.Module, device: torch.device) -> 
         batch[0][1].cause = cause
     else:
         for one in batch:  # find out which of them it was
-            _describe_batch([one], features, device)
-
-
-def _uploaded(images: list[Tensor], device: torch.device) -> list[Tensor]:
-    if device.type == "cuda":
-        with torch.cuda.device(device):  # or pinning would claim memory on the first card, as a new thread's own
-            images = [image if image.is_cuda else image.pin_memory() for image in images]
-    return [image.to(device, non_blocking=device.type == "cuda") for image in images]
+            _describe_batch([one], features, upload)
 
 
 def _cause(error: Exception) -> str:
     """Of an error that one image is to blame for. Any other is raised again."""
     if is_out_of_memory(error):
-        return "there is not enough memory to describe it"
-    if isinstance(error, RuntimeError):
+        return f"{NO_MEMORY} to describe it"
+    if isinstance(error, (RuntimeError, SourceError)):
         raise error
     return error.cause if isinstance(error, ImageError) else getattr(error, "strerror", None) or str(error)

@@ -1,20 +1,23 @@
 """Finding and decoding image files."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL.Image import Image
 from torch import Tensor
 
-from lbptorch._utils.paths import PathLike, local_path
+from lbptorch._utils.paths import PathLike
 from lbptorch._utils.remarks import first_few
 from lbptorch.data.decoding.errors import ImageError as ImageError
 from lbptorch.data.decoding.formats import SUFFIXES
 from lbptorch.data.decoding.opened import Opened, open_image
+from lbptorch.data.items import Item
+from lbptorch.data.locations import find_files, location_of, read_bytes
 from lbptorch.learn.reading import Bands, Reading
 
-_LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+Transform = Callable[[Tensor], Tensor]
+
 _AS_STORED = Reading(depth=None)
 _WORKING_VALUES = 4  # scaling a value of more than 8 bits takes the memory of this many plain ones
 
@@ -35,7 +38,7 @@ def joined_errors(errors: Sequence[ImageError]) -> ImageError:
 
 
 def read_image(path: PathLike, bands: Bands = None, value_range: Sequence[float] | None = None) -> Tensor:
-    """Decode a file, by its content, to (3, H, W) RGB: uint8, or uint16 for more than 8 bits.
+    """Decode a file or a URL, by its content, to (3, H, W) RGB: uint8, or uint16 for more than 8 bits.
 
     A stored rotation is applied, grey is repeated and what is transparent reads as on white. A file that is cut off,
     has more bands or pages than a picture, or has more than 2³⁰ pixels raises a ``ValueError`` that names the cause.
@@ -45,17 +48,23 @@ def read_image(path: PathLike, bands: Bands = None, value_range: Sequence[float]
         value_range: the values of black and white in a 16-bit, signed or float file, which are then stretched over
             uint16. Floats need one unless they lie in [0, 1].
     """
-    opened = open_image(local_path(path).read_bytes(), path, bands)
+    opened = open_image(read_bytes(location_of(path)), path, bands)
     if value_range is not None:
         return _levels(opened, Reading(value_range=value_range, depth=None), path)
     return _levels(opened, _AS_STORED, path) if bands is None else opened.decode()
 
 
-def pending_image(path: str, reading: Reading, content: bytes | None = None) -> Pending:
-    """``content`` is that of the file, if it has been read."""
-    if content is None:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib is several times slower)
-            content = file.read()
+def pending_item(item: Item, content: bytes | Tensor | Image, reading: Reading, transform: Transform | None) -> Pending:
+    whole = pending_image(item.path, reading, content)
+    if transform is None:
+        return whole if item.crop is None else whole._replace(decode=lambda: item.cropped(whole.decode()))
+    return whole._replace(decode=lambda: transform(item.cropped(whole.decode())))
+
+
+def pending_image(path: str, reading: Reading, content: bytes | Tensor | Image) -> Pending:
+    """With only its header read. A tensor is taken as a model takes it."""
+    if isinstance(content, Tensor):
+        return Pending(lambda: _of_tensor(content, reading), content.numel(), reads_as_in_version_1=True)
     opened = open_image(content, path, "all" if reading.band_count else reading.bands)
     if reading.band_count not in (None, opened.bands):
         raise ImageError(path, f"it has {opened.bands} bands, and the other images have {reading.band_count}")
@@ -63,6 +72,13 @@ def pending_image(path: str, reading: Reading, content: bytes | None = None) -> 
     values = max(opened.values, opened.page_values) * (1 if is_plain else _WORKING_VALUES)
     is_as_before = opened.reads_as_opencv and is_plain
     return Pending(lambda: reading.as_picture(_levels(opened, reading, path)), values, is_as_before)
+
+
+def _of_tensor(image: Tensor, reading: Reading) -> Tensor:
+    """A program may give all bands, or only those that were chosen."""
+    if isinstance(reading.bands, tuple) and image.ndim == 3 and len(image) > max(reading.bands):
+        image = image[list(reading.bands)]
+    return reading.of_tensors(image)  # type: ignore[return-value]
 
 
 def _levels(opened: Opened, reading: Reading, name: object) -> Tensor:
@@ -75,24 +91,8 @@ def _levels(opened: Opened, reading: Reading, name: object) -> Tensor:
 
 def find_images(root: Path) -> list[str]:
     """The image files under ``root``, as sorted relative paths with ``/``. Hidden files and litter are passed over."""
-    if not root.is_dir():
-        raise FileNotFoundError(f"there is no folder {root}")
-    return sorted(_walk(root, "", frozenset()))
+    return list(find_files(str(root), is_image_name))
 
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
-
-
-def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[str]:
-    real = folder.resolve()
-    if real in ancestors:  # a link back up the tree
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in _LITTER_FOLDERS:
-                continue
-            if entry.is_dir():
-                yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", ancestors | {real})
-            elif is_image_name(entry.name):
-                yield prefix + entry.name

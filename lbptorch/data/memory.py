@@ -1,6 +1,5 @@
 """Keeps the large files and images that threads hold at one time within a bound."""
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Condition
@@ -8,6 +7,7 @@ from threading import Condition
 import torch
 
 VALUES_AT_ONCE, FILE_BYTES_AT_ONCE = 2**27, 2**28
+NO_MEMORY = "there is not enough memory"  # how every such cause begins
 _SMALL_FILE = 2**24
 _BYTES_PER_VALUE = 6  # the decoder's output, the picture, and the planes of four colour spaces
 
@@ -42,8 +42,7 @@ class Budget:
     def for_values(self, count: int) -> AbstractContextManager[None]:
         return self._values.holding(count)
 
-    def for_file(self, path: str | None) -> AbstractContextManager[None]:
-        size = 0 if path is None else os.path.getsize(path)  # noqa: PTH202 (pathlib is several times slower)
+    def for_file(self, size: int) -> AbstractContextManager[None]:
         return self._files.holding(size) if size > _SMALL_FILE else nullcontext()
 
 
@@ -57,4 +56,4 @@ def _check_fits(needed: int) -> None:
     import psutil
 
     if needed > (free := psutil.virtual_memory().available):
-        raise ValueError(f"there is not enough memory: it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} are free")
+        raise ValueError(f"{NO_MEMORY}: it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} are free")

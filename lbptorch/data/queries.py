@@ -1,15 +1,25 @@
 """The images that a model or a store is asked about."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
 
-from lbptorch._utils.paths import PathLike, local_path
-from lbptorch.data.collection import Collection, Item
-from lbptorch.data.images import find_images
-from lbptorch.data.lists import read_list
-from lbptorch.data.recognize import Patterns, kept_rows
+from torch import Tensor, nn
+
+from lbptorch._utils.devices import Device
+from lbptorch.data.collection import Collection
+from lbptorch.data.describe import describe_samples
+from lbptorch.data.excluding import Patterns, kept_rows
+from lbptorch.data.images import ImageError, is_image_name, pending_item
+from lbptorch.data.items import Item
+from lbptorch.data.locations import file_name, is_pattern, joined_location, location_of, public
+from lbptorch.data.readers.base import Sample, Stream
+from lbptorch.data.readers.files import Files
+from lbptorch.data.readers.lists import read_list
+from lbptorch.data.readers.shards import Shards
+from lbptorch.data.recognize import LIST_SUFFIXES, Columns, Source, are_paths, files_at, open_source
 from lbptorch.data.survey import images_in_doubt, with_band_numbers
 from lbptorch.learn.reading import Bands, Reading
 from lbptorch.learn.resizing import Step, check_repeatable, resized
@@ -17,36 +27,99 @@ from lbptorch.learn.resizing import Step, check_repeatable, resized
 _ONLY_PATHS = {"label": "", "split": "", "group": ""}
 
 
-def given_images(
-    paths: PathLike | Sequence[PathLike],
+def describe_queries(
+    given: Source,
     reading: Reading,
     resizing: Sequence[Step],
+    features: nn.Module,
+    device: Device,
+    progress: bool = False,
+    **choices: Any,
+) -> Iterator[tuple[str, Tensor] | ImageError]:
+    """For each image of one source, or of a list of paths, in order: its name and features, or why it has none."""
+    sources, reading = _opened(given, reading, **choices)
+    steps = () if list(sources[0].resizing) == list(resizing) else resizing  # a Dataset may have them itself
+    check_repeatable(steps)
+    own = getattr(sources[0], "transform", None)
+    transform = (lambda image: resized(own(image) if own else image, steps)) if steps else own
+    collections = [source for source in sources if isinstance(source, Collection)]
+    total = sum(map(len, collections)) if len(collections) == len(sources) else None
+    is_remote = any(source.source.is_remote for source in collections)
+    samples = chain.from_iterable(map(_named_in_full, sources))
+    for item, outcome in describe_samples(samples, reading, transform, features, device, progress, total, is_remote):
+        yield ImageError(item.name, str(outcome.cause)) if outcome.row is None else (item.name, outcome.row)
+
+
+def query_images(given: Source, names: Iterable[str], reading: Reading, **choices: Any) -> Iterator[tuple[str, Tensor]]:
+    """The images that :func:`describe_queries` gave these names."""
+    (sources, reading), wanted = _opened(given, reading, **choices), set(names)
+    for sample in chain.from_iterable(map(_named_in_full, sources)):
+        if sample.item.name in wanted:
+            wanted.remove(sample.item.name)
+            yield sample.item.name, pending_item(sample.item, sample.load(), reading, None).decode()
+
+
+def _opened(
+    given: Source,
+    reading: Reading,
     *,
     exclude: Patterns = (),
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
     bands: Bands = None,
     value_range: Sequence[float] | None = None,
-) -> Collection:
-    """Image files, the images in folders, and those in CSV lists, in the order given and without labels."""
-    check_repeatable(resizing)
-    paths = [paths] if isinstance(paths, (str, os.PathLike)) else paths
-    files: list[str] = []
-    for given in paths:
-        if not isinstance(given, (str, os.PathLike)):
-            raise TypeError(f"expected the path of an image, a folder or a CSV list, got {type(given).__name__}")
-        path = local_path(given)
-        if path.is_dir():
-            folder, names = path, find_images(path)
-        elif path.suffix.lower() in (".csv", ".tsv"):
-            listed = read_list(path, {**_ONLY_PATHS, **(columns or {})})
-            folder, names = listed.root, [item.path for item in listed.items]
+    workers: int | None = None,
+) -> tuple[list[Collection | Stream], Reading]:
+    given = [given] if isinstance(given, (str, os.PathLike)) else given
+    if are_paths(given):
+        sources = _at_paths([location_of(one) for one in given], exclude, columns)  # type: ignore[union-attr]
+    else:
+        sources = [open_source(given, exclude=exclude, columns=columns, workers=workers)]
+    reading = with_band_numbers(reading.with_choices(bands, value_range), sources[0])
+    return sources, reading.among(images_in_doubt(sources[0], reading.bands))
+
+
+def _at_paths(locations: list[str], exclude: Patterns, columns: Columns) -> list[Collection | Stream]:
+    """Files that follow each other are one collection. No labels are looked for, so no layout is refused."""
+    found = [one for location in locations for one in _at_path(location, exclude, _ONLY_PATHS | dict(columns or {}))]
+    if not found:
+        raise FileNotFoundError(f"there are no image files in {', '.join(map(public, locations)) or 'an empty list'}")
+    sources: list[Any] = []
+    for are_files, run in groupby(found, lambda one: isinstance(one, str)):
+        if are_files:
+            items = [Item(str(file)) for file in run]
+            sources.append(
+                Collection(Path(), items, [], reader=Files("", None, any("://" in one.path for one in items)))
+            )
         else:
-            files.append(str(path))
-            continue
-        files += [str(folder / names[row]) for row in kept_rows(names, exclude)]
-    if not files:
-        raise FileNotFoundError(f"there are no image files in {', '.join(map(str, paths)) or 'an empty list'}")
-    reading = with_band_numbers(reading.with_choices(bands, value_range), files)
-    reading = reading.among(images_in_doubt(files, reading.bands))
-    transform = partial(resized, steps=resizing) if resizing else None
-    return Collection(Path(), [Item(file) for file in files], [], transform=transform, reading=reading)
+            sources += run
+    return sources
+
+
+def _at_path(location: str, exclude: Patterns, columns: dict[str, str]) -> Sequence[str | Stream]:
+    is_folder = Path(location).is_dir()
+    if file_name(location).endswith(LIST_SUFFIXES) and not is_folder:
+        listed = read_list(location, columns)
+        root, names = listed.source.root, [item.path for item in listed.items]
+    elif is_image_name(file_name(location)) and not is_folder and not is_pattern(location):
+        return [location]
+    else:
+        try:
+            files = files_at(location)
+        except FileNotFoundError:
+            return [] if is_folder else [location]  # reading it will report the cause
+        if files is None:
+            return [location]
+        if files[2]:
+            return [Shards(files[0] or ".", files[2], exclude, columns)]
+        root, names = files[0], list(files[1])
+    return [joined_location(root, names[row]).removeprefix("./") for row in kept_rows(names, exclude)]
+
+
+def _named_in_full(source: Collection | Stream) -> Iterator[Sample]:
+    if isinstance(source, Collection):
+        root, samples = public(source.source.root), source.samples()
+    else:
+        root, samples = public(source.root), chain.from_iterable(source.scan(source.parts()))
+    for sample in samples:
+        name = joined_location(root, sample.item.path).removeprefix("./")
+        yield sample._replace(item=sample.item._replace(path=name)) if root else sample

@@ -1,103 +1,248 @@
-"""Opens a dataset whatever its layout."""
+"""Opens a source, whatever it is."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import translate
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from lbptorch._utils.checks import check_choice
-from lbptorch._utils.paths import PathLike, local_path
+from lbptorch._utils.paths import PathLike, is_url, local_path
 from lbptorch._utils.remarks import remark
-from lbptorch.data import benchmarks
 from lbptorch.data.collection import Collection
-from lbptorch.data.folders import read_folders
-from lbptorch.data.images import find_images
-from lbptorch.data.lists import read_list
+from lbptorch.data.excluding import Patterns, kept_rows, point_out_masks
+from lbptorch.data.images import is_image_name
+from lbptorch.data.items import Item
+from lbptorch.data.locations import expanded, file_name, find_files, is_pattern, location_of, public, split_location
+from lbptorch.data.readers import benchmarks, parquet, shards
+from lbptorch.data.readers.base import Stream
+from lbptorch.data.readers.datasets import DatasetStream, as_files
+from lbptorch.data.readers.files import Files
+from lbptorch.data.readers.folders import read_folders
+from lbptorch.data.readers.held import collected
+from lbptorch.data.readers.iterables import IterableStream
+from lbptorch.data.readers.lists import read_list
 from lbptorch.data.survey import surveyed
 from lbptorch.learn.reading import Bands, Reading
 
-Patterns = str | Sequence[str]
+Source = PathLike | Dataset[Any] | Iterable[Any]
+Columns = Mapping[str, str] | None
+
+LIST_SUFFIXES = (".csv", ".tsv")
 
 _BENCHMARKS = {"barktex": benchmarks.read_barktex, "wang": benchmarks.read_wang, "corel": benchmarks.read_corel}
 # The first word of a folder's name, so that "BarkTextures" is not cut into BarkTex's crops.
 _NAMED = re.compile(
     r"(?i:(?P<barktex>barktex)|(?P<wang>wang|image\.orig)|(?P<corel>corel)|(?P<outex>outex|contrib_tc))(?![a-z])"
 )
-_MASK = re.compile(r"([ _.-](?:mask|gt|seg|segmentation|label)s?)\.\w+$|(?:^|/)(masks?)/", re.IGNORECASE)
+
+
+class NoSourceError(TypeError, ValueError):
+    """A wrong kind of argument in a program, and a wrong value on the command line."""
 
 
 def open_dataset(
-    path: PathLike,
+    path: Source,
     layout: str = "auto",
     *,
     exclude: Patterns = (),
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
     bands: Bands = None,
     value_range: Sequence[float] | None = None,
     depth: int | None = 8,
     problem: str | int = "000",
+    workers: int | None = None,
 ) -> Collection:
-    """The images at ``path`` with their labels, and their split if they have one.
+    """The images of a source with their labels, and their split if they have one.
 
     Args:
-        layout: ``"folders"``, ``"list"``, ``"outex"``, ``"barktex"``, ``"wang"`` or ``"corel"``. ``"auto"`` knows a
-            list and an Outex suite by their files. It takes the last three, which make labels or crops out of file
-            numbers, only from the first word of the folder's name.
+        path: the path or fsspec URL of a folder, a CSV list, or a tar, zip or Parquet file; a glob, a brace pattern or
+            a list of such shards; a Dataset; or an iterable of (key, image or bytes, label).
+        layout: ``"folders"``, ``"list"``, ``"shards"``, ``"outex"``, ``"barktex"``, ``"wang"`` or ``"corel"``.
+            ``"auto"`` knows the first four by their files. It takes the last three, which make labels or crops out of
+            file numbers, only from the first word of the folder's name.
         exclude: patterns such as ``"*_mask.png"`` or ``"masks"``, for the files and folders to leave out.
-        columns: the headers of a list's ``"path"``, ``"label"``, ``"split"`` or ``"group"``; ``""`` for none.
+        columns: the names of the ``"path"``, ``"label"``, ``"split"``, ``"group"`` or ``"image"`` in a list, a table
+            or a dict; ``""`` for none.
         bands: and the next two, as for :class:`Reading`.
         problem: of an Outex suite.
+        workers: the processes that load a Dataset; by default one for each of torch's threads, on Linux.
+
+    >>> import torch
+    >>> open_dataset([("a", torch.zeros(3, 9, 9), "night"), ("b", torch.ones(3, 9, 9), "day")]).classes
+    ['day', 'night']
     """
-    root, reading = local_path(path), Reading(bands, value_range, depth)
-    check_choice("layout", layout, ("auto", "folders", "list", "outex", *_BENCHMARKS))
-    layout = _recognize(root) if layout == "auto" else layout
-    if columns and layout != "list":
-        raise ValueError(f"columns can be named only in a list, and {root} has the layout {layout!r}")
-    if layout == "folders":
-        paths = find_images(root)
-        found = read_folders(root, [paths[row] for row in kept_rows(paths, exclude)])
+    reading = Reading(bands, value_range, depth)
+    source = open_source(path, layout, exclude=exclude, columns=columns, problem=problem, workers=workers)
+    reading = surveyed(reading, source)
+    if isinstance(source, Stream):
+        source = collected(source)
+        point_out_masks([item.path for item in source.items])
+    return replace(source, reading=reading)
+
+
+def open_source(
+    given: Source,
+    layout: str = "auto",
+    *,
+    exclude: Patterns = (),
+    columns: Columns = None,
+    problem: str | int = "000",
+    workers: int | None = None,
+) -> Collection | Stream:
+    """Without reading any image. The arguments are those of :func:`open_dataset`."""
+    check_choice("layout", layout, ("auto", "folders", "list", "shards", "outex", *_BENCHMARKS))
+    if isinstance(given, (str, os.PathLike)):
+        source = _at_location(location_of(given), layout, exclude, columns, problem)
+    elif layout not in ("auto", "folders", "shards"):
+        raise ValueError(f"the layout {layout!r} can be given only with one path")
+    elif are_paths(given) and not all(is_image_name(os.fspath(one)) for one in given):  # type: ignore[union-attr]
+        source = _several_shards([location_of(one) for one in given], exclude, columns)  # type: ignore[union-attr]
     else:
-        readers = {"list": partial(read_list, named=columns), "outex": partial(benchmarks.read_outex, problem=problem)}
-        found = (readers | _BENCHMARKS)[layout](root)
-        if exclude:
-            found = found.subset(kept_rows([item.path for item in found.items], exclude)).without_empty_classes()
-    _point_out_masks([item.path for item in found.items])
-    # Where the data has test images, they have no say in how values are scaled.
-    files = [found.file(item) for item in found.items if item.split != "test"]
-    return replace(found, reading=surveyed(reading, files or [found.file(item) for item in found.items]))
+        source = _from_a_program(given, exclude, columns, workers)
+    if isinstance(source, Collection):
+        point_out_masks([item.path for item in source.items])
+    return source
 
 
-def kept_rows(paths: Sequence[str], exclude: Patterns) -> list[int]:
-    """A pattern may match a whole name or a run of names anywhere in a path, in any case."""
-    patterns = [exclude] if isinstance(exclude, str) else exclude
-    if not patterns:
-        return list(range(len(paths)))
-    anywhere = (translate("*/" + pattern.replace("\\", "/").strip("/") + "/*") for pattern in patterns)
-    matches = re.compile("|".join(anywhere), re.IGNORECASE).match
-    rows = [row for row, path in enumerate(paths) if not matches(f"/{path}/")]
-    if paths and not rows:
-        raise ValueError(f"excluding {', '.join(patterns)} leaves none of the {len(paths)} images")
-    remark(f"excluded {len(paths) - len(rows)} of {len(paths)} images")
-    return rows
+def open_images(images: Iterable[Any]) -> Collection:
+    """Bare images or their paths, each of which is one item, whatever they are."""
+    if isinstance(images, (str, os.PathLike)):
+        raise TypeError(f"expected a list of images or of their paths, got the one path {images}")
+    # A column of a data frame has an index of its own, and a column of a table comes as (N, 1).
+    table = images.to_numpy() if hasattr(images, "to_numpy") else images
+    values = list(table[:, 0] if getattr(table, "shape", ())[1:] == (1,) else table)  # type: ignore[index]
+    items = [Item(str(one if isinstance(one, (str, os.PathLike)) else n), position=n) for n, one in enumerate(values)]
+    return Collection("", items, [], "dataset", reader=DatasetStream([(one,) for one in values], (), None))
 
 
-def _point_out_masks(paths: list[str]) -> None:
-    if len(masks := [match for path in paths if (match := _MASK.search(path))]) not in (0, len(paths)):
-        pattern = masks[0][2] or f"*{masks[0][1]}.*"
-        remark(f"{len(masks)} images look like masks, such as {masks[0].string}; --exclude {pattern!r} leaves them out")
+def are_paths(given: object) -> bool:
+    return isinstance(given, (list, tuple)) and all(isinstance(one, (str, os.PathLike)) for one in given)
 
 
-def _recognize(root: Path) -> str:
-    if root.is_file():
-        return "list"
-    match = _NAMED.match(root.resolve().name)
+def files_at(location: str, layout: str = "auto") -> tuple[str, dict[str, str | None], list[str]] | None:
+    """The root, images and shards that a location stands for, with no shards among images. None for another file."""
+    if is_pattern(location):
+        root, pattern = split_location(location)
+        found: dict[str, str | None] = dict.fromkeys(expanded(root, pattern))
+    elif not Path(location).is_dir() and shards.format_of(location):
+        return location, {}, [""]
+    elif _is_file(location):
+        return None
+    else:
+        root, found = location, find_files(location, lambda name: is_image_name(name) or _is_shard_name(name))
+    images = {name: stamp for name, stamp in found.items() if layout != "shards" and is_image_name(name)}
+    names = [name for name in found if _is_shard_name(name)]
+    if images and names:
+        remark(f"{public(location)} has images, so its {len(names)} archives are not read; --layout shards reads those")
+    # Tools that write tar shards put their metadata beside each, as Parquet.
+    beside = {name.removesuffix(".tar") + suffix for name in names for suffix in parquet.SUFFIXES}
+    if not images and not names:
+        raise FileNotFoundError(f"there are no image files in {public(location)}")
+    return root, images, [] if images else [name for name in names if name not in beside]
+
+
+def _at_location(
+    location: str, layout: str, exclude: Patterns, columns: Columns, problem: str | int
+) -> Collection | Stream:
+    layout = _benchmark_at(location) or "auto" if layout == "auto" else layout
+    if layout in ("auto", "folders", "shards") and (files := files_at(location, layout)):
+        root, images, names = files
+        if names:
+            return _shards(root, names, exclude, columns)
+        _check_no_columns(columns, location, "folders")
+        paths = list(images)
+        found = read_folders(_root(root), [paths[row] for row in kept_rows(paths, exclude)])
+        return replace(found, reader=Files(root, images)) if is_url(root) else found
+    if layout in ("auto", "list"):
+        found = read_list(location, columns)
+    elif layout in ("folders", "shards"):
+        raise FileNotFoundError(f"there is no folder {public(location)}")
+    else:
+        _check_no_columns(columns, location, layout)
+        found = ({"outex": partial(benchmarks.read_outex, problem=problem)} | _BENCHMARKS)[layout](local_path(location))
+    return _without(found, exclude)
+
+
+def _several_shards(locations: list[str], exclude: Patterns, columns: Columns) -> Stream:
+    if other := next((one for one in locations if not shards.format_of(one)), None):
+        raise NoSourceError(
+            f"a job takes a path to one folder or list, or several to tar, zip or Parquet files; {other} is not such"
+        )
+    files = []
+    for location in locations:
+        root, name = split_location(location if is_url(location) else os.path.abspath(location))  # noqa: PTH100
+        files += [root + one for one in (expanded(root, name) if is_pattern(location) else [name])]
+    root = os.path.commonprefix(files).rpartition("/")[0] + "/"  # noqa: RUF071 (commonpath would spoil a URL)
+    if root.endswith("//") or (root == "/" and any(map(is_url, files))):
+        raise ValueError("the shards of one source must lie on one server, or in one bucket")
+    return _shards(root, [file.removeprefix(root) for file in dict.fromkeys(files)], exclude, columns)
+
+
+def _shards(root: str, names: list[str], exclude: Patterns, columns: Columns) -> Stream:
+    if not (stream := shards.Shards(root or ".", names, exclude, columns)).names:
+        raise ValueError(f"excluding {', '.join(stream.exclude)} leaves none of the {len(names)} shards")
+    return stream
+
+
+def _from_a_program(given: Any, exclude: Patterns, columns: Columns, workers: int | None) -> Collection | Stream:
+    if isinstance(given, (Mapping, bytes)) or not (isinstance(given, Iterable) or hasattr(given, "__getitem__")):
+        raise NoSourceError(f"a job takes a path, a Dataset or an iterable of samples, got {type(given).__name__}")
+    if isinstance(given, DataLoader) and given.batch_sampler is not None:
+        raise NoSourceError("a DataLoader gives batches; give its Dataset, or make it with batch_size=None")
+    if (found := given if isinstance(given, Collection) else as_files(given)) is not None:
+        _check_no_columns(columns, str(found.root), found.layout)
+        return _without(found, exclude)
+    if hasattr(given, "__len__") and hasattr(given, "__getitem__") and not isinstance(given, IterableDataset):
+        return DatasetStream(given, exclude, columns, workers)
+    if not isinstance(given, Iterable):
+        raise NoSourceError(f"a Dataset must have a length or be iterable, and {type(given).__name__} is neither")
+    return IterableStream(given, exclude, columns)
+
+
+def _without(found: Collection, exclude: Patterns) -> Collection:
+    if not exclude:
+        return found
+    return found.subset(kept_rows([item.path for item in found.items], exclude)).without_empty_classes()
+
+
+def _check_no_columns(columns: Columns, location: str, layout: str) -> None:
+    if columns:
+        raise ValueError(f"columns can be named only in a list, and {public(location)} has the layout {layout!r}")
+
+
+def _root(location: str) -> Path | str:
+    return public(location) if is_url(location) else Path(location)
+
+
+def _is_shard_name(name: str) -> bool:
+    return name.lower().endswith(shards.SUFFIXES)
+
+
+def _is_file(location: str) -> bool:
+    """A server tells a file from a folder only by sending it."""
+    if not is_url(location):
+        return Path(location).is_file()
+    return is_image_name(name := file_name(location)) or name.endswith((*LIST_SUFFIXES, ".txt"))
+
+
+def _benchmark_at(location: str) -> str | None:
+    root = Path(location)
+    if is_url(location) or is_pattern(location) or root.is_file():
+        return None
+    match = None if _is_shard_name(location) and not root.exists() else _NAMED.match(root.resolve().name)
     named = match.lastgroup if match else None
     if named != "barktex" and benchmarks.is_outex(root):
         return "outex"
     if root.exists():
-        return "folders" if named in (None, "outex") else str(named)
+        has_shards = (
+            named is not None and not find_files(location, is_image_name) and find_files(location, _is_shard_name)
+        )
+        return None if named == "outex" or has_shards else named
     if named is None:
         raise FileNotFoundError(f"there is no file or folder {root}")
     return named  # its reader says where to get the data

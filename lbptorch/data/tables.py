@@ -3,25 +3,27 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 
 from lbptorch._utils.paths import PathLike, write_atomically
 from lbptorch.data.columns import header_key
+from lbptorch.data.locations import read_bytes
 
-_SEPARATORS = ",;\t|"
+_SEPARATORS, _LONGEST_HEADER = ",;\t|", 2**24
 _FORMULA = re.compile(r"[\t\r\n]|\s*(?:[=+@＝＋＠－]|-(?!\d+\Z))")  # noqa: RUF001 (Excel takes the wide signs too)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: PathLike) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(str(path))), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 
 
-def read_table(path: Path, wanted: Sequence[str]) -> tuple[list[str], list[int], list[list[str]]]:
+def read_table(path: PathLike, wanted: Sequence[str]) -> tuple[list[str], list[int], list[list[str]]]:
     """The header, the line number of each filled row below it, and the cells by column.
 
     The header is the first row that has a cell whose ``header_key`` is ``wanted``, and is no title above a wider one.
@@ -73,14 +75,25 @@ def read_counted(path: Path, record: str) -> list[tuple[str, ...]]:
     return records
 
 
+def first_row(path: Path) -> list[str]:
+    """Of a CSV file as it is written here."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        try:
+            return next(csv.reader([file.readline(_LONGEST_HEADER)]), [])
+        except csv.Error:
+            return []
+
+
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "".join(csv_lines(chain([header], rows)))
+
+
+def csv_lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     # The writer quotes only the line breaks that its own line ending has, and returns what ``write`` returns.
     writer = csv.writer(SimpleNamespace(write=lambda line: line.removesuffix("\r\n") + "\n"), lineterminator="\r\n")
-    return "".join(
-        writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
-        for row in (header, *rows)
-    )
+    for row in rows:
+        yield writer.writerow([f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row])
 
 
 def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

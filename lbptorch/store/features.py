@@ -1,37 +1,48 @@
 """Reads a feature store: ``manifest.json``, and safetensors shards that each hold one tensor, ``features``."""
 
-from collections.abc import Iterator, Sequence
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
-from lbptorch._utils.files import blaming, digest, read_whole
-from lbptorch._utils.paths import PathLike, local_path
-from lbptorch.data.collection import Collection, Item, collect
-from lbptorch.data.sources import Record
+from lbptorch._utils.files import digest
+from lbptorch._utils.paths import PathLike, is_url, local_path
+from lbptorch.data.collection import Collection
+from lbptorch.data.items import Item
+from lbptorch.data.labels import spellings
+from lbptorch.data.readers.base import Reader, Sample
+from lbptorch.data.readers.benchmarks import BARK_CROP
+from lbptorch.data.readers.folders import placed_item
+from lbptorch.data.readers.shards import Shards
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest
 from lbptorch.kernels.top_k import Hits, tiled_top_k
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import Step
 from lbptorch.learn.storage import from_settings
-from lbptorch.store.manifest import COLUMNS, STORE_VERSION, read_manifest
+from lbptorch.store.manifest import COLUMNS, read_manifest
+from lbptorch.store.shards import Shard, read_shard
 
-SHARD_GLOB, INDEX_GLOB = "shard-*.safetensors", "index-*.safetensors"
-
-
-class Shard(NamedTuple):
-    header: dict[str, Any]
-    records: list[Record]
-    features: Tensor  # mapped from disk
+_MAPPED_SHARDS = 2**14  # a process may have 65,530 mappings
+_CROP = re.compile(r"(.*)#(-?\d+),(-?\d+)", re.DOTALL)
 
 
-class FeatureStore:
-    """The result of :func:`extract`. Features stay on disk until they are asked for."""
+class FeatureStore(Dataset[tuple[Tensor, int]]):
+    """The result of :func:`extract`. Features stay on disk until they are asked for.
+
+    As a Dataset it gives a row's (histograms, bins) features and its class number, which is -1 without a label.
+
+    Example:
+        ``DataLoader(FeatureStore("store"), batch_size=256, shuffle=True)``
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = local_path(path)
@@ -40,7 +51,21 @@ class FeatureStore:
             raise ValueError(f"the extraction into {self.path} did not finish; run it again to complete it")
 
     def __len__(self) -> int:
-        return sum(len(shard["paths"]) for shard in self.manifest["shards"])
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        number, row = self._place(index)
+        features, labels = self._mapped(number)
+        return features[row].to(torch.float32, copy=True), labels[row]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker opens it anew, and is sent nothing that has been read."""
+        return type(self), (self.path,)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The name of each class number, in one spelling."""
+        return [name for name in self.manifest["classes"] if name not in self._spellings]
 
     @cached_property
     def descriptor(self) -> Descriptor:
@@ -48,11 +73,32 @@ class FeatureStore:
 
     @cached_property
     def collection(self) -> Collection:
-        """The path, label, split and group of each row."""
-        listed = self.manifest["shards"]
-        items = [Item(*row) for shard in listed for row in zip(*map(shard.get, COLUMNS), strict=True)]
-        found = collect(Path(self.manifest["root"]), items, "store", self.manifest["classes"])
-        return replace(found, reading=self.reading)
+        """The path, label, split and group of each row. It gives the images too, if ``has_images``."""
+        root, items = (
+            self.manifest["root"],
+            [item for listed in self.manifest["shards"] for item in self._items(listed)],
+        )
+        found = Collection(root if is_url(root) else Path(root), items, self.classes, "store", reading=self.reading)
+        if not root:
+            return replace(found, reader=_Gone())
+        has_shards = bool(items) and items[0].shard is not None
+        return (
+            replace(found, reader=Shards(root, [], (), self.manifest["opening"].get("columns")))
+            if has_shards
+            else found
+        )
+
+    @property
+    def has_images(self) -> bool:
+        """Whether they came from a URL, or from a path that is still there, and not from a program."""
+        root = self.manifest["root"]
+        return bool(root) and (is_url(root) or Path(root).exists())
+
+    def items(self, rows: Sequence[int]) -> list[Item]:
+        """As in ``collection``, which takes seconds for a million rows."""
+        places = [self._place(row) for row in rows]
+        own = {number: self._items(self.manifest["shards"][number]) for number in {number for number, _ in places}}
+        return [own[number][row] for number, row in places]
 
     @property
     def reading(self) -> Reading:
@@ -90,6 +136,12 @@ class FeatureStore:
         """The (rows, histograms, bins) features of each shard in turn, mapped from disk."""
         return (self._shard(listed).features for listed in self.manifest["shards"])
 
+    def labelled_shards(self) -> Iterator[tuple[list[Item], Tensor]]:
+        """As :meth:`shards`, each with the items of its rows."""
+        for listed in self.manifest["shards"]:
+            shard = self._shard(listed)
+            yield self._items(listed, shard), shard.features
+
     def features(self, rows: Tensor | Sequence[int] | None = None) -> Tensor:
         """These rows, or all, in memory."""
         wanted = torch.arange(len(self)) if rows is None else torch.as_tensor(rows, dtype=torch.int64)
@@ -97,9 +149,9 @@ class FeatureStore:
             raise IndexError(f"the store has the rows 0 to {len(self) - 1}")
         result, first = torch.empty(len(wanted), *self._row_shape), 0
         for listed in self.manifest["shards"]:
-            if len(places := ((wanted >= first) & (wanted < first + len(listed["paths"]))).nonzero()[:, 0]):
+            if len(places := ((wanted >= first) & (wanted < first + listed["rows"])).nonzero()[:, 0]):
                 result[places] = self._shard(listed).features[wanted[places] - first].to(result.dtype)
-            first += len(listed["paths"])
+            first += listed["rows"]
         return result
 
     def nearest(
@@ -120,17 +172,59 @@ class FeatureStore:
     def _row_shape(self) -> tuple[int, int]:
         return len(self.descriptor.names), self.descriptor.bins
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(listed["rows"] for listed in self.manifest["shards"])]
+
+    @cached_property
+    def _spellings(self) -> dict[str | None, str | None]:
+        return spellings(self.manifest["classes"])
+
+    @cached_property
+    def _mapped(self) -> Callable[[int], tuple[Tensor, list[int]]]:
+        """The features and class numbers of a shard, which is checked once."""
+
+        def mapped(number: int) -> tuple[Tensor, list[int]]:
+            shard = self._shard(listed := self.manifest["shards"][number])
+            numbers = {name: number for number, name in enumerate(self.classes)}
+            return shard.features, [
+                -1 if one.label is None else numbers[one.label] for one in self._items(listed, shard)
+            ]
+
+        return lru_cache(_MAPPED_SHARDS)(mapped)
+
+    def _place(self, index: int) -> tuple[int, int]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"the store has the rows 0 to {len(self) - 1}")
+        number = bisect_right(self._starts, row := int(index) % len(self)) - 1
+        return number, row - self._starts[number]
+
+    def _items(self, listed: dict[str, Any], shard: Shard | None = None) -> list[Item]:
+        if "paths" in listed:
+            items = [
+                _listed_item(bool(self.manifest["root"]), *row) for row in zip(*map(listed.get, COLUMNS), strict=True)
+            ]
+        else:
+            records = (shard or self._shard(listed)).records
+            items = [Item(*one[:4], shard=one.source, position=one.position) for one in records]
+        if places := self.manifest["folders"]:
+            return [placed_item(item, places) for item in items]
+        better = self._spellings
+        return [one._replace(label=better.get(one.label, one.label)) for one in items] if better else items
+
     def _shard(self, listed: dict[str, Any]) -> Shard:
         shard = read_shard(self.path / listed["file"])
-        if shard.features.shape != (len(listed["paths"]), *self._row_shape):
+        if shard.features.shape != (listed["rows"], *self._row_shape):
             raise ValueError(f"the shard {self.path / listed['file']} does not hold what the manifest says")
         return shard
 
 
-def read_shard(path: Path) -> Shard:
-    try:
-        header, tensors = read_whole(path, "shard", STORE_VERSION)
-        with blaming(path):
-            return Shard(header, [Record(*row) for row in header["rows"]], tensors["features"])
-    except (OSError, ValueError) as error:
-        raise ValueError(f"the shard {path} is missing or damaged; run the extraction again to mend it") from error
+class _Gone(Reader):
+    def read(self, items: Sequence[Item], scattered: bool = False) -> Iterator[Sample]:
+        raise ValueError("these images came from a Dataset or an iterable, so the store cannot read them again")
+
+
+def _listed_item(is_a_file: bool, name: str, *others: Any) -> Item:
+    if is_a_file and name[-1:].isdigit() and (crop := _CROP.fullmatch(name)):
+        return Item(crop[1], *others)._replace(crop=(int(crop[2]), int(crop[3]), BARK_CROP))
+    return Item(name, *others)

@@ -1,65 +1,96 @@
-"""Writes the shards of a feature store.
+"""The files that hold a feature store's rows.
 
-A shard is named after its rows' records, and shards are cut where the paths say. So the store depends on the
-images alone: not on interruptions, earlier versions of the folder, or how many processes wrote it.
+A shard is named after its rows' records, and shards are cut where the source says. So the store depends on the
+images alone: not on interruptions, earlier versions of the source, or how many processes wrote it.
 """
 
 import hashlib
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
+from torch import Tensor
 
-from lbptorch._utils.devices import Device
-from lbptorch._utils.files import pack, read_header
+from lbptorch._utils.files import blaming, pack, read_header, read_whole
 from lbptorch._utils.paths import write_atomically
-from lbptorch.data.collection import Item
-from lbptorch.data.describe import Outcome, describe_each
-from lbptorch.data.sources import Record, Source
-from lbptorch.descriptors.base import Descriptor
-from lbptorch.store.features import read_shard
+from lbptorch.data.items import Item
 from lbptorch.store.manifest import STORE_VERSION
 
 SHARD_ROWS = 1024
 
 
-class Written(NamedTuple):
-    file: str | None  # None if no image of the shard could be used
-    failures: list[dict[str, str]]
-    computed: int
+class Record(NamedTuple):
+    """What a shard remembers about a row, to tell whether its image has changed and to find it again."""
+
+    path: str
+    label: str | None
+    split: str | None
+    group: str | None
+    stamp: str | None  # size and times of the file: if it is the same, the file need not be read
+    checksum: int | None = None  # of the content: if it is the same, the image need not be described
+    content: str | None = None  # a digest of the pixels, which shows the copies
+    source: str | None = None  # the archive or Parquet file that holds the image
+    position: int | None = None  # in that file
 
 
-class _Known(NamedTuple):
-    """Where an earlier run left an image's features, and what the image was then."""
+class Shard(NamedTuple):
+    header: dict[str, Any]
+    records: list[Record]
+    features: Tensor  # mapped from disk
 
-    shard: Path
-    row: int
-    record: Record
+
+def record_of(item: Item, stamp: str | None, checksum: int | None = None, content: str | None = None) -> Record:
+    position = None if item.shard is None else item.position
+    return Record(item.name, item.label, item.split, item.group, stamp, checksum, content, item.shard, position)
+
+
+def most_rows() -> int:
+    return -(-3 * SHARD_ROWS // 2)
 
 
 def cut(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     """Runs of about ``SHARD_ROWS``. A new image moves only the cuts near it, since they depend on the paths."""
-    start = 0
+    start, least, most = 0, 0.75 * SHARD_ROWS, most_rows()
     for stop, item in enumerate(items, 1):
         is_marked = zlib.crc32(item.name.encode(errors="surrogatepass")) % max(SHARD_ROWS // 4, 1) == 0
-        size = (stop - start) / SHARD_ROWS
-        if (is_marked and size >= 0.75) or size >= 1.5 or stop == len(items):
+        if (is_marked and stop - start >= least) or stop - start >= most or stop == len(items):
             yield items[start:stop]
             start = stop
 
 
+def short_hash(identity: Any) -> str:
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]
+
+
 def shard_name(records: Sequence[Record], scaling: Any) -> str:
     """``scaling`` is whatever else decides the rows' values and may change between runs."""
-    identity = [scaling, *(record[:5] if record.stamp else record[:6] for record in records)]
-    return f"shard-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20]}.safetensors"
+    identity = [scaling, *(record[:5] if record.stamp else record for record in records)]
+    return f"shard-{short_hash(identity)}.safetensors"
+
+
+def write_shard(folder: Path, records: Sequence[Record], features: Tensor, scaling: Any) -> str:
+    name = shard_name(records, scaling)
+    if not is_whole(folder / name):
+        header = {"format": "shard", "version": STORE_VERSION, "scaling": scaling, "rows": records}
+        write_atomically(folder / name, pack({"features": features}, header))
+    return name
+
+
+def read_shard(path: Path) -> Shard:
+    try:
+        header, tensors = read_whole(path, "shard", STORE_VERSION)
+        with blaming(path):
+            return Shard(header, [Record(*row) for row in header["rows"]], tensors["features"])
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"the shard {path} is missing or damaged; delete it, and run the extraction again to mend the store"
+        ) from error
 
 
 def read_records(shard: Path) -> list[Record]:
-    """From the header alone; none if it cannot be read."""
+    """From the header alone, and so without its checksum; none if it cannot be read."""
     try:
         return [Record(*row) for row in read_header(shard, "shard", STORE_VERSION)["rows"]]
     except (OSError, ValueError, LookupError, TypeError):
@@ -71,64 +102,3 @@ def is_whole(shard: Path) -> bool:
         return bool(read_shard(shard).records)
     except ValueError:
         return False
-
-
-def write_shards(
-    source: Source,
-    runs: list[Sequence[Item]],
-    folder: Path,
-    outdated: list[Path],
-    scaling: Any,
-    features: Descriptor,
-    device: Device,
-    progress: bool,
-) -> Iterator[Written]:
-    """Write a shard for each run of items. Unchanged images take their rows from the ``outdated`` shards."""
-    known = {one.record.path: one for shard in outdated for one in _usable_rows(shard, scaling)}
-    old_features = lru_cache(maxsize=4)(lambda shard: read_shard(shard).features)
-
-    def load(item: Item) -> Outcome:
-        old = known[item.name].record if item.name in known else None
-        if old and old.content and old.stamp and (record := source.record(item)).stamp == old.stamp:
-            return Outcome(record._replace(checksum=old.checksum), content=old.content)
-        record, image = source.load(item)
-        if old is None or record.checksum != old.checksum:
-            return Outcome(record, image)
-        if old.content:
-            return Outcome(record, content=old.content)
-        return Outcome(record, image, needs_row=not image.reads_as_in_version_1)
-
-    outcomes = describe_each([item for run in runs for item in run], source.file, load, features, device, progress)
-    for run in runs:
-        records, rows, failures, computed = [], [], [], 0
-        for item, outcome in zip(run, outcomes, strict=False):
-            if outcome.cause is not None:
-                failures.append({"path": item.name, "cause": outcome.cause})
-                continue
-            records.append(outcome.note._replace(content=outcome.content))
-            if outcome.row is None:
-                rows.append(old_features(known[item.name].shard)[known[item.name].row])
-            else:
-                rows.append(outcome.row)
-                computed += 1
-        name = shard_name(records, scaling) if records else None
-        if name is not None and not is_whole(folder / name):
-            header = {"format": "shard", "version": STORE_VERSION, "scaling": scaling, "rows": records}
-            write_atomically(folder / name, pack({"features": torch.stack(rows)}, header))
-        yield Written(name, failures, computed)
-    next(outcomes, None)  # lets it close its progress bar and its threads
-
-
-def _usable_rows(path: Path, scaling: Any) -> list[_Known]:
-    try:
-        header, records, features = read_shard(path)
-    except ValueError:
-        return []
-    if header["version"] > 1:
-        is_usable = [header["scaling"] == scaling] * len(records)
-    else:  # it has no checksum, but damage hardly leaves histograms that add up
-        totals = features.sum(-1)
-        is_usable = ((totals - 1).abs() < 1e-2 if totals.is_floating_point() else totals > 0).all(1).tolist()
-    return [
-        _Known(path, row, record) for row, (record, fits) in enumerate(zip(records, is_usable, strict=False)) if fits
-    ]

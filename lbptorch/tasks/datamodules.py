@@ -1,5 +1,6 @@
 """Lightning DataModules. They decode and split; any preprocessing is a transform that you give them."""
 
+import os
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,19 +11,25 @@ from typing import Any
 import torch
 from lightning import LightningDataModule
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
+from lbptorch._utils.paths import is_url
 from lbptorch.data.collection import Collection
+from lbptorch.data.excluding import kept_rows
 from lbptorch.data.recognize import open_dataset
 from lbptorch.engine.inputs import stack
+from lbptorch.store.features import FeatureStore
+from lbptorch.store.manifest import is_store
+from lbptorch.store.rows import rows_as_collection
 
 Transforms = Sequence[nn.Module] | nn.Module
 
 
 class ImageDataModule(LightningDataModule):
-    """Any dataset that :func:`open_dataset` recognises. A batch is (images, labels), plus groups if there are any.
+    """Any source that :func:`open_dataset` takes. A batch is (images, labels), plus groups if there are any.
 
     Images are uint8, unless ``depth`` says otherwise. Those of one size come as a tensor, and mixed sizes as a list.
+    Of a feature store, or its path, a batch has (N, histograms × bins) features in place of images.
 
     Args:
         test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
@@ -38,7 +45,7 @@ class ImageDataModule(LightningDataModule):
 
     def __init__(
         self,
-        root: str | Path,
+        root: str | Path | Dataset | Iterable[Any],
         batch_size: int = 64,
         num_workers: int = 0,
         *,
@@ -57,7 +64,8 @@ class ImageDataModule(LightningDataModule):
         depth: int | None = 8,
     ) -> None:
         super().__init__()
-        self.root, self.batch_size, self.num_workers = Path(root), batch_size, num_workers
+        self.root = Path(root) if isinstance(root, str) and not is_url(root) else root
+        self.batch_size, self.num_workers = batch_size, num_workers
         self.test_fraction, self.val_fraction, self.seed = test_fraction, val_fraction, seed
         self.folds, self.fold, self.shuffle = folds, fold, shuffle
         self.train_transforms, self.test_transforms = train_transforms, test_transforms
@@ -109,7 +117,17 @@ class ImageDataModule(LightningDataModule):
 
     @cached_property
     def _found(self) -> Collection:
-        return open_dataset(self.root, self.layout, **self._opening)
+        root = self.root
+        if isinstance(root, os.PathLike) and is_store(root):
+            root = FeatureStore(root)
+        if not isinstance(root, FeatureStore):
+            return open_dataset(root, self.layout, **self._opening)
+        if given := [name for name in ("columns", "bands", "value_range") if self._opening[name]]:
+            raise ValueError(f"{given[0]} must be given where the images are extracted, and that is done")
+        rows = rows_as_collection(root)
+        return rows.subset(
+            kept_rows([item.path for item in rows.items], self._opening["exclude"])
+        ).without_empty_classes()
 
     @property
     def _task(self) -> Any:
@@ -171,4 +189,6 @@ class CorelDataModule(ImageDataModule):
 def collate(samples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     images, *numbers = zip(*samples, strict=True)
     are_alike = len({(image.shape, image.dtype) for image in images}) == 1
-    return stack(images) if are_alike else list(images), *map(torch.tensor, numbers)
+    return (stack(images) if images[0].ndim == 3 else torch.stack(images)) if are_alike else list(images), *map(
+        torch.tensor, numbers
+    )

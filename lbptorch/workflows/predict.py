@@ -1,6 +1,6 @@
-"""Classifies image files."""
+"""Classifies the images of any source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from lbptorch._utils.devices import Device, chosen_device, placed
-from lbptorch._utils.paths import PathLike
-from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError
-from lbptorch.data.queries import given_images
+from lbptorch.data.queries import describe_queries
+from lbptorch.data.recognize import Source
 from lbptorch.learn.classifier import ImageClassifier
 
 _ROWS_AT_ONCE = 512
@@ -24,31 +23,29 @@ class Prediction(NamedTuple):
 
 
 def predict_files(
-    model: ImageClassifier,
-    paths: PathLike | Sequence[PathLike],
-    device: Device = None,
-    progress: bool = False,
-    **choices: Any,
+    model: ImageClassifier, paths: Source, device: Device = None, progress: bool = False, **choices: Any
 ) -> Iterator[Prediction | ImageError]:
-    """For each image in these files, folders and CSV lists, in order: its class, or why it has none.
+    """For each image, in order: its class, or why it has none.
 
-    Images are read as the model's training images were. The ``choices`` are ``exclude`` and ``columns``, as for
-    :func:`open_dataset`, and ``bands`` and ``value_range`` for files that hold the same pictures in another form.
+    ``paths`` is an image file, a source that :func:`open_dataset` takes, or a list of paths to any of these.
+    Images are read as the model's training images were. The ``choices`` are ``exclude``, ``columns`` and ``workers``,
+    as for :func:`open_dataset`, and ``bands`` and ``value_range`` for files that hold the pictures in another form.
     """
     if not isinstance(model, ImageClassifier):
         raise ValueError(f"files are classified by an ImageClassifier, and this model is a {type(model).__name__}")
-    images, target = given_images(paths, model.reading, model.resizing, **choices), chosen_device(device)
-    model = placed(model, target)
-    described = zip(images.items, describe_items(images, model.kept_features(), target, progress), strict=True)
+    model = placed(model, target := chosen_device(device))
+    described = describe_queries(
+        paths, model.reading, model.resizing, model.kept_features(), target, progress, **choices
+    )
     while batch := list(islice(described, _ROWS_AT_ONCE)):
-        rows = [one[0] for _, one in batch if not isinstance(one, ImageError)]
+        rows = [one[1] for one in batch if not isinstance(one, ImageError)]
         answers = iter(likeliest(model, torch.stack(rows).to(target)) if rows else ())
-        for item, one in batch:
+        for one in batch:
             if isinstance(one, ImageError):
                 yield one
                 continue
             number, chance = next(answers)
-            yield Prediction(item.path, model.classes[number] if model.classes else str(number), chance)
+            yield Prediction(one[0], model.classes[number] if model.classes else str(number), chance)
 
 
 def likeliest(model: ImageClassifier, rows: Tensor) -> list[tuple[int, float | None]]:

@@ -1,8 +1,5 @@
 """Answers queries from a feature store, and scores one."""
 
-import hashlib
-import json
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,9 +9,9 @@ from torch import Tensor
 from lbptorch._utils.checks import check_choice, check_count
 from lbptorch._utils.devices import CPU, Device, chosen_device
 from lbptorch._utils.paths import PathLike
-from lbptorch.data.describe import describe_items
 from lbptorch.data.images import ImageError, joined_errors
-from lbptorch.data.queries import given_images
+from lbptorch.data.queries import describe_queries
+from lbptorch.data.recognize import Source
 from lbptorch.descriptors.join import Join
 from lbptorch.functional.distance import Neighbours
 from lbptorch.functional.labels import sample_rows
@@ -22,7 +19,9 @@ from lbptorch.kernels.metrics import METRICS
 from lbptorch.learn.storage import MODEL_VERSION, to_settings
 from lbptorch.retrieval.compact import ROWS_FOR_EMBEDDING, ClassAwareIndex, CompactIndex
 from lbptorch.retrieval.groups import Apart
-from lbptorch.store.features import INDEX_GLOB, FeatureStore
+from lbptorch.store.features import FeatureStore
+from lbptorch.store.manifest import INDEX_GLOB
+from lbptorch.store.shards import short_hash
 
 RANKINGS = ("auto", "compact", "class-aware", *METRICS)
 
@@ -37,19 +36,19 @@ class Hit(NamedTuple):
 
 def search_store(
     store: PathLike | FeatureStore,
-    queries: PathLike | Sequence[PathLike],
+    queries: Source,
     k: int = 10,
     *,
     ranking: str = "auto",
     device: Device = None,
     **choices: Any,
 ) -> dict[str, list[Hit]]:
-    """For each query file, its k best rows, or all rows of a smaller store. Hits' paths are as the store has them.
+    """For each query, its k best rows, or all rows of a smaller store. Hits' paths are as the store has them.
 
     ``ranking`` is ``"compact"`` (:class:`CompactIndex`), ``"class-aware"`` (:class:`ClassAwareIndex`), or a metric
     to compare the stored histograms by. ``"auto"`` uses no labels: it is compact for a :class:`Join`, such as the
     default descriptor, and ``"intersection"`` otherwise. An index is built on first use and kept in the store's
-    folder. The ``choices`` are those of :func:`predict_files`.
+    folder. The ``queries`` and ``choices`` are as for :func:`predict_files`.
     """
     found, errors = search_readable(store, queries, k, ranking=ranking, device=device, **choices)
     if errors:
@@ -58,32 +57,26 @@ def search_store(
 
 
 def search_readable(
-    store: PathLike | FeatureStore,
-    queries: PathLike | Sequence[PathLike],
-    k: int,
-    *,
-    ranking: str,
-    device: Device,
-    **choices: Any,
+    store: PathLike | FeatureStore, queries: Source, k: int, *, ranking: str, device: Device, **choices: Any
 ) -> tuple[dict[str, list[Hit]], list[ImageError]]:
     """As :func:`search_store` for the queries that can be used, if there are any, and the errors of the others."""
     check_count("k", k)
     store, target = _opened(store), chosen_device(device)
     ranking, k = chosen_ranking(store, ranking), min(k, len(store))
-    images = given_images(queries, store.reading, store.resizing, **choices)
     asked, errors = {}, []
-    for query, described in zip(images.items, describe_items(images, store.descriptor, target), strict=True):
+    for described in describe_queries(queries, store.reading, store.resizing, store.descriptor, target, **choices):
         if isinstance(described, ImageError):
             errors.append(described)
         else:
-            asked[query.path] = described[0]
+            asked[described[0]] = described[1]
     if not asked:
-        raise joined_errors(errors)
-    x, items = torch.stack(list(asked.values())).to(target), store.collection.items
+        raise joined_errors(errors) if errors else ValueError("there are no images among the queries")
+    x = torch.stack(list(asked.values())).to(target)
     hits = store.nearest(x, k, metric=ranking) if ranking in METRICS else _index(store, ranking, target).search(x, k)
+    items = iter(store.items(hits.indices.flatten().tolist()))
     found = {
-        path: [Hit(items[row].path, items[row].label, away) for away, row in zip(distances, rows, strict=True)]
-        for path, distances, rows in zip(asked, hits.distances.tolist(), hits.indices.tolist(), strict=True)
+        path: [Hit(item.name, item.label, away) for away, item in zip(distances, items, strict=False)]
+        for path, distances in zip(asked, hits.distances.tolist(), strict=True)
     }
     return found, errors
 
@@ -144,8 +137,8 @@ def _index(store: FeatureStore, ranking: str, device: torch.device) -> CompactIn
     index = ClassAwareIndex() if ranking == "class-aware" else CompactIndex()
     # Shards are named after their content, so an index is never used for other rows than its own.
     files = [shard["file"] for shard in store.manifest["shards"]]
-    identity = MODEL_VERSION, to_settings(index), store.collection.classes, files
-    path = store.path / INDEX_GLOB.replace("*", hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:20])
+    identity = MODEL_VERSION, to_settings(index), store.classes, files
+    path = store.path / INDEX_GLOB.replace("*", short_hash(identity))
     with suppress(OSError, ValueError):  # one that is damaged is built again
         return type(index).load(path, device)
     sample = store.features(sample_rows(len(store), ROWS_FOR_EMBEDDING, CPU)).to(device)

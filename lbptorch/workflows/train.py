@@ -9,15 +9,14 @@ import torch
 from torch import Tensor
 
 from lbptorch._utils.devices import Device, chosen_device, device_of
-from lbptorch._utils.paths import PathLike
 from lbptorch.data.collection import Collection
 from lbptorch.data.describe import describe_with_contents
-from lbptorch.data.recognize import kept_rows, open_dataset
+from lbptorch.data.excluding import kept_rows
+from lbptorch.data.recognize import Source, open_dataset
 from lbptorch.descriptors.recipe import default_features, is_default
 from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.kernel_ridge import KernelRidge
-from lbptorch.learn.resizing import steps_of
 from lbptorch.learn.storage import to_settings
 from lbptorch.store.features import FeatureStore
 from lbptorch.store.manifest import is_store
@@ -63,7 +62,7 @@ class Training(NamedTuple):
 
 
 def train(
-    data: PathLike | Collection | FeatureStore,
+    data: Source,
     method: str | ImageClassifier = "default",
     *,
     backbone: str | None = None,
@@ -90,7 +89,7 @@ def train(
         refit: after scoring a split that was made here, fit the model again on all images.
         device: where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where
             your own classifier was.
-        opening: keywords of :func:`open_dataset`, for a path. A store takes only ``exclude``.
+        opening: keywords of :func:`open_dataset`. A store takes only ``exclude``.
     """
     if backbone is not None and not isinstance(method, str):
         raise ValueError("give a classifier of your own its backbone as ImageClassifier(WithBackbone(name, features))")
@@ -138,7 +137,7 @@ def train(
 
 
 def _described(
-    data: PathLike | Collection | FeatureStore,
+    data: Source,
     opening: dict[str, Any],
     model: ImageClassifier,
     test_fraction: float | None,
@@ -147,10 +146,10 @@ def _described(
     progress: bool,
 ) -> tuple[Collection, Features]:
     """The images that are used, with their copies known, and their features. The model is told how they were made."""
-    if isinstance(data, (str, os.PathLike)):
-        data, opening = (FeatureStore(data), opening) if is_store(data) else (open_dataset(data, **opening), {})
+    if isinstance(data, (str, os.PathLike)) and is_store(data):
+        data = FeatureStore(data)
     if not isinstance(data, (Collection, FeatureStore)):
-        raise TypeError(f"train takes a path, a Collection or a FeatureStore, got {type(data).__name__}")
+        data, opening = open_dataset(data, **opening), {}
     if ignored := opening.keys() - {"exclude"}:
         raise ValueError(f"{min(ignored)} must be given where the images are opened or extracted, and that is done")
     everything = data if isinstance(data, Collection) else data.collection
@@ -168,7 +167,7 @@ def _described(
         return found.with_contents([store.contents[row] for row in rows]), lambda own: store.features(
             [rows[r] for r in own]
         )
-    model.reading, model.resizing = found.reading.continuing(model.reading), tuple(steps_of(found.transform))
+    model.reading, model.resizing = found.reading.continuing(model.reading), tuple(found.resizing)
     found = replace(found, reading=model.reading)
     model.reading.point_out_guess()
     if is_default(model.features) and model.reading.other_bands:

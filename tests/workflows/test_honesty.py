@@ -189,7 +189,9 @@ def test_transforms_are_found_in_wrapped_datasets(textures, tmp_path):
     trainer(tmp_path).fit(task := lbp.Classifier(FEATURES, lbp.KNN()), DataLoader(dataset, 9))
     assert torch.equal(task.model.prepared(lbp.read_image(textures / "brick/0.png")), dataset[0][0])
     lbp.extract(dataset, tmp_path / "store", FEATURES)
-    assert lbp.search_store(tmp_path / "store", textures / "brick/3.png", 1).popitem()[1] == [("3", "0", 0)]
+    assert lbp.search_store(tmp_path / "store", textures / "brick/3.png", 1).popitem()[1] == [
+        ("brick/3.png", "brick", 0)
+    ]
 
 
 def test_a_model_that_cannot_repeat_its_transforms_is_not_saved(textures, tmp_path):

@@ -5,12 +5,14 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
 from lbptorch.data.decoding.errors import RefusedError, as_image_error
 from lbptorch.data.decoding.formats import recognize
 from lbptorch.data.decoding.orientation import upright
 from lbptorch.data.decoding.picture import as_picture
+from lbptorch.data.decoding.pillow import open_pillow
 from lbptorch.data.decoding.quiet import is_decoding
 from lbptorch.data.decoding.stored import Array, Stored
 from lbptorch.learn.reading import Bands, checked_bands
@@ -29,7 +31,7 @@ class Opened:
     that if the pixels exceed the declared depth.
     """
 
-    def __init__(self, content: bytes, name: object, bands: Bands = None) -> None:
+    def __init__(self, content: bytes | Image, name: object, bands: Bands = None) -> None:
         self._name, self._kind = name, "image"
         self._guarded(self._open, content, bands)
 
@@ -51,9 +53,12 @@ class Opened:
         finally:
             is_decoding.reset(token)
 
-    def _open(self, content: bytes, bands: Bands) -> None:
-        self._kind, reader = recognize(content, self._name)
-        self._stored = stored = reader(content)
+    def _open(self, content: bytes | Image, bands: Bands) -> None:
+        if isinstance(content, Image):
+            self._stored = stored = open_pillow(content)
+        else:
+            self._kind, reader = recognize(content, self._name)
+            self._stored = stored = reader(content)
         pixels = stored.height * stored.width
         if pixels > _MOST_PIXELS:
             raise RefusedError(f"too large: it has {stored.width} × {stored.height} pixels, and the limit is 2^30")
@@ -86,7 +91,7 @@ class Opened:
         return chosen
 
 
-def open_image(content: bytes, name: object, bands: Bands = None) -> Opened:
+def open_image(content: bytes | Image, name: object, bands: Bands = None) -> Opened:
     """Read the header, and refuse with an ``ImageError`` what it shows to be unreadable."""
     return Opened(content, name, checked_bands(bands))
 

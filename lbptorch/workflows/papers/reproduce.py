@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lbptorch._utils.paths import PathLike
-from lbptorch.data.benchmarks import SOURCES
+from lbptorch.data.readers.benchmarks import SOURCES
 from lbptorch.data.recognize import open_dataset
 from lbptorch.workflows.papers.palai import reproduce_fusion
 from lbptorch.workflows.papers.porebski import reproduce_selection

@@ -3,9 +3,11 @@
 import sys
 from collections import defaultdict
 from collections.abc import Collection as Names
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lbptorch.data.collection import UNLABELLED, Collection, Item, collect
+from lbptorch.data.collection import UNLABELLED, Collection, collect
+from lbptorch.data.items import Item
 from lbptorch.data.split_names import split_among_words, split_name
 
 Folders = tuple[str, ...]  # from the root down to an image
@@ -14,7 +16,7 @@ Places = dict[Folders, tuple[str | None, str | None]]  # the label and the split
 _NO_CLASS = ("images", "imgs", "img", "data", "unknown")
 
 
-def read_folders(root: Path, paths: list[str]) -> Collection:
+def read_folders(root: Path | str, paths: list[str]) -> Collection:
     """``<class>/…``, ``<split>/<class>/…`` or ``<class>/<split>/…``. An image outside a class's folder has no label."""
     if not paths:
         raise FileNotFoundError(f"there are no image files in {root}")
@@ -23,11 +25,29 @@ def read_folders(root: Path, paths: list[str]) -> Collection:
     return collect(root, [Item(path, *places[parents[_parent(path)]]) for path in paths], "folders")
 
 
+def archive_places(root: str, names: Names[str]) -> dict[str, tuple[str | None, str | None]]:
+    """The label and split of each folder in some archives. Most are packed with a folder around their classes."""
+    steps = {name: tuple(name.split("/")) if name else () for name in sorted(names)}
+    while len({folders[0] for folders in steps.values() if folders}) == 1 and max(map(len, steps.values())) > 1:
+        steps = {name: folders[1:] for name, folders in steps.items()}
+    places = _places(root, set(steps.values()))
+    return {name: places[folders] for name, folders in steps.items()}
+
+
+def folder_in_archive(item: Item) -> str:
+    return _parent(item.path[len(item.shard) + 1 :] if item.shard else item.path)
+
+
+def placed_item(item: Item, places: Mapping[str, Sequence[str | None]]) -> Item:
+    label, split = places[folder_in_archive(item)]
+    return item._replace(label=label, split=split or item.split)
+
+
 def _parent(path: str) -> str:
     return path.rpartition("/")[0]
 
 
-def _places(root: Path, tree: set[Folders]) -> Places:
+def _places(root: object, tree: set[Folders]) -> Places:
     tops = {folders[0] for folders in tree if folders}
     if splits := _splits_above_classes(root, tree, tops):
         return _by_split(tree, splits)
@@ -38,12 +58,12 @@ def _places(root: Path, tree: set[Folders]) -> Places:
         return {folders: (folders[0] if folders else None, None) for folders in tree}
     if len(tops) == 1 and () not in tree:  # an archive that was unpacked into a folder of its own
         (top,) = tops
-        return {(top, *folders): place for folders, place in _places(root / top, {f[1:] for f in tree}).items()}
+        return {(top, *folders): place for folders, place in _places(f"{root}/{top}", {f[1:] for f in tree}).items()}
     _check_classes_are_on_top(root, inner)
     return {folders: (folders[0] if folders else None, split) for folders, (split, _) in inner.items()}
 
 
-def _splits_above_classes(root: Path, tree: set[Folders], tops: set[str]) -> dict[str, str]:
+def _splits_above_classes(root: object, tree: set[Folders], tops: set[str]) -> dict[str, str]:
     """The split of each top folder. But "train" may be a class beside "bus", and "train station" beside "test tube"."""
     named = {top: split_among_words(top) for top in tops}
     splits = {top: split for top, (split, _) in named.items() if split is not None}
@@ -95,7 +115,7 @@ def _has_both_sides(splits: Names[str | None]) -> bool:
     return "train" in splits and ("test" in splits or "val" in splits)
 
 
-def _check_no_side_is_a_class(root: Path, tree: set[Folders], tops: set[str]) -> None:
+def _check_no_side_is_a_class(root: object, tree: set[Folders], tops: set[str]) -> None:
     for top in sorted(filter(split_name, tops)):
         elsewhere = {name for folders in tree if folders[:1] != (top,) for name in folders[:2]}
         if any(folders[:1] == (top,) and folders[1:] and folders[1] in elsewhere for folders in tree):
@@ -105,7 +125,7 @@ def _check_no_side_is_a_class(root: Path, tree: set[Folders], tops: set[str]) ->
             )
 
 
-def _check_classes_are_on_top(root: Path, inner: dict[Folders, tuple[str | None, Folders]]) -> None:
+def _check_classes_are_on_top(root: object, inner: dict[Folders, tuple[str | None, Folders]]) -> None:
     below: defaultdict[str | None, set[Folders]] = defaultdict(set)
     for folders, (split, rest) in sorted(inner.items()):
         if split is None and folders:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path, PurePosixPath
 
-from lbptorch.data.collection import Collection, Item
-from lbptorch.data.folders import read_folders
+from lbptorch.data.collection import Collection
 from lbptorch.data.images import find_images, read_image
+from lbptorch.data.items import Item
+from lbptorch.data.readers.folders import read_folders
 from lbptorch.data.tables import read_counted
 
 SOURCES = {
@@ -21,7 +22,7 @@ SOURCES = {
 WANG_CLASSES = ("people", "beach", "building", "bus", "dinosaur", "elephant", "flower", "horse", "mountain", "food")
 
 _PER_CLASS = 100
-_BARK_CROP = 64
+BARK_CROP = 64
 
 
 def is_outex(root: Path) -> bool:
@@ -57,8 +58,8 @@ def read_barktex(root: Path) -> Collection:
     and testing. In a ready-made suite, each run of four files in a class is taken to come from one photo.
     """
     found = read_outex(root) if is_outex(root) else read_folders(root, _files("BarkTex", root))
-    is_ready = min(read_image(found.file(found.items[0])).shape[1:]) < 2 * _BARK_CROP
-    quarters = [(top, left, _BARK_CROP) for top, left in product((-_BARK_CROP, 0), repeat=2)]
+    is_ready = min(read_image(found.file(found.items[0])).shape[1:]) < 2 * BARK_CROP
+    quarters = [(top, left, BARK_CROP) for top, left in product((-BARK_CROP, 0), repeat=2)]
     crops = [None] if is_ready else quarters
     seen: Counter[object] = Counter()
     items = []
