@@ -70,9 +70,15 @@ def check_seal(header: dict[str, Any], tensors: Mapping[str, Tensor], source: ob
 def digest(tensor: Tensor) -> str:
     """Equal for tensors of equal shape, dtype and values."""
     hashed = xxhash.xxh3_64(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
-    if tensor.numel():
-        hashed.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    hashed.update(raw_bytes(tensor))
     return hashed.hexdigest()
+
+
+def raw_bytes(tensor: Tensor) -> Any:
+    """In the order of its indices. Each of torch's steps costs as much as hashing a small image."""
+    if tensor.dtype == torch.uint8 and tensor.is_cpu and tensor.is_contiguous():
+        return tensor.numpy()
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy() if tensor.numel() else b""
 
 
 def _is_version(value: object) -> bool:

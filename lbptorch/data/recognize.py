@@ -77,6 +77,7 @@ def open_dataset(
     ['day', 'night']
     """
     reading = Reading(bands, value_range, depth)
+    reading = reading.continuing(path.reading) if isinstance(path, Collection) else reading
     source = open_source(path, layout, exclude=exclude, columns=columns, problem=problem, workers=workers)
     reading = surveyed(reading, source)
     if isinstance(source, Stream):

@@ -45,9 +45,8 @@ class Job:
         source, is_sound = self.source, soundness(self.folder, manifest)
         scaling, receipts = scaling_of(from_settings(header["reading"])), list[str | None]([None] * len(self.parts))
         if isinstance(source, Collection):
-            found = [
-                None if source.transform else finished_run(source.source, run, scaling, is_sound) for run in self.parts
-            ]
+            can_be_finished = source.transform is None and any(self.folder.glob(SHARD_GLOB))
+            found = [finished_run(source.source, run, scaling, is_sound) if can_be_finished else None for run in self.parts]
             first = 0
         else:
             settings = [header["root"], header["descriptor"], header["opening"], scaling]

@@ -6,12 +6,13 @@ from dataclasses import replace
 from lbptorch.data.collection import Collection
 from lbptorch.data.items import Item
 from lbptorch.data.readers.base import Reader, Sample
+from lbptorch.learn.resizing import steps_of
 from lbptorch.store.features import FeatureStore
 
 
 class StoredRows(Reader):
     def __init__(self, store: FeatureStore) -> None:
-        self._store = store
+        self._store, self.resizing = store, steps_of(store.descriptor)  # so that no model is saved as one of images
 
     def read(self, items: Sequence[Item], scattered: bool = False) -> Iterator[Sample]:
         return (Sample(item, self._store[item.position or 0][0].flatten()) for item in items)

@@ -11,6 +11,7 @@ from imagecodecs import deflate_crc32 as crc32  # zlib's own is ten times slower
 from torch import Tensor
 
 from lbptorch._utils.devices import Device
+from lbptorch._utils.files import raw_bytes
 from lbptorch.data.describe import Outcome, describe_each
 from lbptorch.data.images import Pending, Transform, pending_item
 from lbptorch.data.items import Item
@@ -120,8 +121,7 @@ class Writer:
             return crc32(content), image
         pixels = image.decode()
         own = pixels[:1] if getattr(content, "mode", None) == "L" else pixels
-        values: Any = own.detach().contiguous().view(-1).view(torch.uint8).numpy()
-        checksum = crc32(values, crc32(f"{own.shape}{own.dtype}".encode()))
+        checksum = crc32(raw_bytes(own), crc32(f"{own.shape}{own.dtype}".encode()))
         return checksum, Pending(lambda: pixels, pixels.numel(), reads_as_in_version_1=True)
 
 

@@ -179,9 +179,8 @@ class Task(LightningModule):
     def _note_transforms(self, loader: Any) -> None:
         """A saved model must do to an image what is done to the test images."""
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        self.preparer.resizing = tuple(
-            steps_of(data.test_transforms) if hasattr(data, "test_transforms") else steps_in(loader)
-        )
+        steps = steps_of(data.test_transforms) if hasattr(data, "test_transforms") else steps_in(loader)
+        self.preparer.resizing = (*getattr(data, "source_resizing", ()), *steps)
 
     def _begin_pass(self, stage: str, loaders: Any, batch_counts: list[int | float]) -> None:
         self._stage, self._batch_counts, self._unlogged = stage, batch_counts, set[int]()

@@ -12,12 +12,14 @@ import torch
 from lightning import LightningDataModule
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import Compose
 
 from lbptorch._utils.paths import is_url
 from lbptorch.data.collection import Collection
 from lbptorch.data.excluding import kept_rows
 from lbptorch.data.recognize import open_dataset
 from lbptorch.engine.inputs import stack
+from lbptorch.learn.resizing import Step
 from lbptorch.store.features import FeatureStore
 from lbptorch.store.manifest import is_store
 from lbptorch.store.rows import rows_as_collection
@@ -93,6 +95,11 @@ class ImageDataModule(LightningDataModule):
         parts = self.collection, self.collection.part("test")
         return [zlib.crc32(repr([(item.name, item.label) for item in part.items]).encode()) for part in parts]
 
+    @property
+    def source_resizing(self) -> list[Step]:
+        """What a Dataset has done to its images itself, before any of the transforms here."""
+        return self._found.resizing
+
     def setup(self, stage: str) -> None:
         if stage == "validate" and not self.collection.rows("val"):
             raise ValueError("there are no validation images; set val_fraction, since test images never validate")
@@ -137,9 +144,10 @@ class ImageDataModule(LightningDataModule):
         return self._loader(self.collection.subset(self.collection.scored_rows(split)), self.test_transforms)
 
     def _loader(self, images: Collection, transforms: Transforms, shuffle: bool = False) -> DataLoader[Any]:
-        steps = transforms if isinstance(transforms, Iterable) else [transforms]
+        steps: list[Any] = [images.transform] if images.transform else []
+        steps += transforms if isinstance(transforms, Iterable) else [transforms]
         reading = self._task.reading_for(images.reading) if hasattr(self._task, "reading_for") else images.reading
-        dataset = replace(images, transform=nn.Sequential(*steps) if transforms else None, reading=reading)
+        dataset = replace(images, transform=Compose(steps) if steps else None, reading=reading)
         return DataLoader(
             dataset,
             batch_size=self.batch_size,

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import save_file
+from torch.utils.data import TensorDataset
 
 import lbptorch as lbp
 from lbptorch._utils.files import pack
 
 VERSION_1 = Path(__file__).parents[1] / "files" / "version_1"
-VERSION_2 = VERSION_1.with_name("version_2")
+VERSION_2, VERSION_3 = VERSION_1.with_name("version_2"), VERSION_1.with_name("version_3")
 EXPECTED = json.loads((VERSION_1 / "expected.json").read_text())
 IMAGES = lbp.read_image(VERSION_1 / "images.png").unflatten(1, (12, 16)).transpose(0, 1)
 
@@ -69,6 +70,22 @@ def test_version_2():
     assert torch.equal(store.features(), store.descriptor(IMAGES[(torch.arange(12) % 3).argsort(stable=True)]))
     assert (store.reading.value_range, len(set(store.contents))) == ((0, 4095), 12)
     assert lbp.Index.load(VERSION_2 / "index.safetensors").groups.tolist() == [n // 2 for n in range(12)]
+
+
+def test_version_3(tmp_path):
+    """Two tar files of class folders, whose labels are in the manifest and whose rows are not."""
+    store = lbp.FeatureStore(VERSION_3 / "store")
+    assert torch.equal(store.features(), store.descriptor(IMAGES))
+    assert [label for _, label in store] == store.collection.labels.tolist() == [0, 1, 2] * 4
+    assert store.collection.items[7][:2] == ("1.tar/photos/b/07.png", "b")
+    assert lbp.extract(VERSION_3 / "shards", shutil.copytree(store.path, tmp_path / "store"), store.descriptor)[:2] == (12, 0)
+
+
+def test_a_version_2_store_of_a_dataset_is_kept_up_to_date(tmp_path):
+    store = shutil.copytree(VERSION_2 / "dataset store", tmp_path / "store")
+    dataset = TensorDataset(IMAGES, torch.arange(12) % 3)
+    assert lbp.extract(dataset, store, lbp.FeatureStore(store).descriptor) == (12, 0, [], 0)
+    assert len(lbp.train(store).predictions) == 6
 
 
 def test_other_files_are_refused_and_run_no_code(tmp_path):

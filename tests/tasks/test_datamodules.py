@@ -5,6 +5,8 @@ import torch
 from lightning import Trainer
 from sources import records_of, write_shards
 from torch import nn
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import lbptorch as lbp
 from lbptorch.cli import main
@@ -24,6 +26,8 @@ def test_a_network_learns_from_stored_features(textures, tmp_path):
     )
     (trainer := Trainer(accelerator="cpu", max_epochs=60, **QUIET)).fit(task, data)
     assert trainer.test(task, data, verbose=False)[0]["test_accuracy"] > 0.7
+    with pytest.raises(ValueError, match="went through LBPHistogram"):
+        lbp.save(task.model, tmp_path / "model")
     with pytest.raises(ValueError, match="where the images are extracted"):
         lbp.ImageDataModule(store, bands="all").train_dataloader()
 
@@ -36,6 +40,13 @@ def test_copies_in_shards_and_stores_stay_on_one_side(textures, tmp_path):
     for source in (pattern, tmp_path / "store", records_of(photos)):
         for seed in range(3):
             assert len({item.split for item in lbp.ImageDataModule(source, seed=seed).collection.items[:6]}) == 1
+
+
+def test_a_model_keeps_the_transforms_of_a_dataset(textures):
+    data = lbp.ImageDataModule(ImageFolder(textures, v2.Resize(40)), test_transforms=v2.CenterCrop(30))
+    Trainer(accelerator="cpu", max_epochs=1, **QUIET).fit(task := lbp.Classifier(FEATURES), data)
+    assert [step[0] for step in task.model.resizing] == ["Resize", "CenterCrop"]
+    assert next(iter(data.test_dataloader()))[0].shape[1:] == (3, 30, 30)
 
 
 def test_the_lightning_command_takes_a_brace_pattern(textures, tmp_path, monkeypatch):
