@@ -55,7 +55,7 @@ def test_the_classifier_is_an_image_classifier_with_any_labels(paths, names):
 
 def test_in_pipelines_searches_and_cross_validation(paths, labels):
     pipeline = make_pipeline(LBPTransformer(), KNeighborsClassifier(1, p=1))
-    search = GridSearchCV(pipeline, {"lbptransformer__features": [lbp.ColorHistogram("gray", 1), FEATURES]}, cv=3)
+    search = GridSearchCV(pipeline, {"lbptransformer__features": [lbp.ColorHistogram("gray", 2), FEATURES]}, cv=3)
     assert search.fit(paths, labels).best_index_ == 1
     assert cross_val_score(LBPClassifier(FEATURES, head := lbp.KNN()), paths, labels, cv=3).mean() > 0.8
     assert not hasattr(LBPClassifier(FEATURES, head).fit(paths, labels), "predict_proba")

@@ -46,7 +46,9 @@ class Job:
         scaling, receipts = scaling_of(from_settings(header["reading"])), list[str | None]([None] * len(self.parts))
         if isinstance(source, Collection):
             can_be_finished = source.transform is None and any(self.folder.glob(SHARD_GLOB))
-            found = [finished_run(source.source, run, scaling, is_sound) if can_be_finished else None for run in self.parts]
+            found = [
+                finished_run(source.source, run, scaling, is_sound) if can_be_finished else None for run in self.parts
+            ]
             first = 0
         else:
             settings = [header["root"], header["descriptor"], header["opening"], scaling]

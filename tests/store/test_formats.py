@@ -78,7 +78,10 @@ def test_version_3(tmp_path):
     assert torch.equal(store.features(), store.descriptor(IMAGES))
     assert [label for _, label in store] == store.collection.labels.tolist() == [0, 1, 2] * 4
     assert store.collection.items[7][:2] == ("1.tar/photos/b/07.png", "b")
-    assert lbp.extract(VERSION_3 / "shards", shutil.copytree(store.path, tmp_path / "store"), store.descriptor)[:2] == (12, 0)
+    assert lbp.extract(VERSION_3 / "shards", shutil.copytree(store.path, tmp_path / "store"), store.descriptor)[:2] == (
+        12,
+        0,
+    )
 
 
 def test_a_version_2_store_of_a_dataset_is_kept_up_to_date(tmp_path):
