@@ -9,6 +9,7 @@ nav:
   - layers.md
   - large-datasets.md
   - lightning.md
+  - sklearn.md
   - deployment.md
   - extending.md
   - devices.md

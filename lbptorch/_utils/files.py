@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors
 import safetensors.torch
@@ -13,11 +13,23 @@ import xxhash
 from torch import Tensor
 
 _FIRST_WITH_CHECKSUMS = 2
+_LENGTH_BYTES = 8  # of a safetensors header, which is padded to as many
 
 
 def pack(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> bytes:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(plain, {"lbptorch": json.dumps(sealed(header, plain))})
+
+
+def write_packed(file: BinaryIO, name: str, tensor: Tensor, header: dict[str, Any]) -> None:
+    """As :func:`pack` for one tensor, which safetensors would copy twice while it keeps all other threads waiting."""
+    empty = safetensors.torch.save({name: tensor[:0]}, {"lbptorch": json.dumps(sealed(header, {name: tensor}))})
+    layout = json.loads(empty[_LENGTH_BYTES:])
+    layout[name] |= {"shape": list(tensor.shape), "data_offsets": [0, tensor.nbytes]}
+    text = json.dumps(layout, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+    file.write(raw_bytes(tensor))
 
 
 def read_header(path: Path, kind: str, version: int) -> dict[str, Any]:

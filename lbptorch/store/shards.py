@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from lbptorch._utils.files import blaming, pack, read_header, read_whole
-from lbptorch._utils.paths import write_atomically
+from lbptorch._utils.files import blaming, read_header, read_whole, write_packed
+from lbptorch._utils.paths import replacing
 from lbptorch.data.items import Item
 from lbptorch.store.manifest import STORE_VERSION
 
@@ -74,7 +74,8 @@ def write_shard(folder: Path, records: Sequence[Record], features: Tensor, scali
     name = shard_name(records, scaling)
     if not is_whole(folder / name):
         header = {"format": "shard", "version": STORE_VERSION, "scaling": scaling, "rows": records}
-        write_atomically(folder / name, pack({"features": features}, header))
+        with replacing(folder / name) as file:
+            write_packed(file, "features", features, header)
     return name
 
 

@@ -62,6 +62,7 @@ class Writer:
         """Each part is done as soon as its last shard is written, whatever happens to the next."""
         old_features = lru_cache(maxsize=4)(lambda shard: read_shard(shard).features)
         done, labels, folders, records, rows = Done(), set[Any](), set[str](), list[Record](), list[Tensor]()
+        room = None  # for a shard's rows: touching new memory each time would cost as much as writing them
         how = self.features, device, progress, total, is_remote
         for entry, outcome in describe_each(self._entries(parts), _size_of, self._load, *how):
             if entry is not None:
@@ -80,7 +81,9 @@ class Writer:
                 labels.add(item.label)
                 done.computed += outcome.row is not None
             if records and (entry is None or len(records) == most_rows()):
-                file = write_shard(self.folder, records, torch.stack(rows), scaling_of(self.reading))
+                room = rows[0].new_empty(most_rows(), *rows[0].shape) if room is None else room
+                stacked = torch.stack(rows, out=room[: len(rows)])
+                file = write_shard(self.folder, records, stacked, scaling_of(self.reading))
                 done.shards.append({"file": file, "rows": len(records)})
                 records, rows = [], []
             if entry is None:

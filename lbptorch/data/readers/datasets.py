@@ -62,6 +62,7 @@ class DatasetStream(Stream):
 
     def __getitem__(self, row: int) -> Sample | None:
         """In a worker. A failure is left to the main process, which has the error at hand and may have a GPU."""
+        self._fields.is_quiet = row != 0  # or each worker would say which fields it uses
         try:
             sample = self._parsed(row)
             if isinstance(sample.content, Tensor):  # which would otherwise take a file in shared memory

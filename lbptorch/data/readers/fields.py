@@ -20,6 +20,7 @@ class Fields:
     def __init__(self, source: str, named: Mapping[str, str] | None) -> None:
         self.source, self.named = source, dict(named or {})
         self.class_names: Mapping[str, Sequence[str]] = {}  # of the fields that hold class numbers
+        self.is_quiet = False
         self._chosen: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     @property
@@ -53,7 +54,7 @@ class Fields:
                 chosen["label"] = [name for name in names if name in self.class_names]
             if not self._chosen:
                 self._check_named(names, keys)
-                if names and self.named.get("label") != "":
+                if names and not self.is_quiet and self.named.get("label") != "":
                     point_out_columns(self.source, names, chosen)
             if "path" not in named:
                 fitting = [name for key in _NAME_FIELDS for name in names if header_key(name) == key]
