@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -111,7 +112,9 @@ def describe_each(
     target, budget = chosen_device(device), Budget()
     if target.type != "cuda" and isinstance(features, Descriptor):
         target = CPU  # which has the kernels
-    features, allows_threads = placed(features, target), target.type in ("cpu", "cuda")  # threads can crash MPS
+    if any(tensor.numel() for tensor in chain(features.parameters(), features.buffers())):
+        features = placed(features, target)
+    allows_threads = target.type in ("cpu", "cuda")  # threads can crash MPS
     kind, upload = "cuda" if target.type == "cuda" else "cpu", Upload(target)
     threads = max(torch.get_num_threads(), _THREADS_THAT_WAIT if is_remote else 1)
 

@@ -18,7 +18,7 @@ def test_a_batch_of_any_sizes_and_dtypes_is_views_of_one_buffer():
     images.append(torch.rand(3, 6, 2).transpose(1, 2))
     with Upload(torch.device("cuda:0"))(images) as uploaded:
         assert all(one.is_cuda and torch.equal(one.cpu(), image) for one, image in zip(uploaded, images, strict=True))
-        assert len({one.untyped_storage().data_ptr() for one in uploaded}) == 1
+        assert [one.storage_offset() * one.element_size() for one in uploaded] == [0, 106, 202, 232]
 
 
 def test_extract_makes_at_most_two_copies_to_the_device_for_a_batch(standin, tmp_path, monkeypatch):
@@ -30,5 +30,5 @@ def test_extract_makes_at_most_two_copies_to_the_device_for_a_batch(standin, tmp
         lbp.extract(iter(images), tmp_path / "store", features, device="cuda")
     for kind in ("pinnings", "copies"):
         assert sum(count for line, count in counts.lines(kind).items() if "upload.py" in line) == 3
-    assert counts.copies <= 2 * 3
+    assert counts.copies <= 2 * 3, counts.lines("copies")
     assert torch.equal(lbp.FeatureStore(tmp_path / "store").features(), features(images))
