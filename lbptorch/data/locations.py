@@ -71,7 +71,11 @@ def split_location(location: str) -> tuple[str, str]:
     before, path, after = _pieces(location)
     magic = _MAGIC.search(path, path.find("/", path.find("//") + 2) if is_url(path) else 0)
     start = path.rfind("/", 0, magic.start() if magic and is_pattern(location) else None) + 1
-    return before + path[:start] + after, unquote(path[start:]) if _is_http(path) else path[start:]
+    return before + path[:start] + after, name_below(path[:start], path)
+
+
+def name_below(root: str, location: str) -> str:
+    return unquote(location.removeprefix(root)) if _is_http(root) else location.removeprefix(root)
 
 
 def is_pattern(location: str) -> bool:

@@ -17,7 +17,17 @@ from lbptorch.data.collection import Collection
 from lbptorch.data.excluding import Patterns, kept_rows, point_out_masks
 from lbptorch.data.images import is_image_name
 from lbptorch.data.items import Item
-from lbptorch.data.locations import expanded, file_name, find_files, is_pattern, location_of, public, split_location
+from lbptorch.data.locations import (
+    expanded,
+    file_name,
+    find_files,
+    is_pattern,
+    joined_location,
+    location_of,
+    name_below,
+    public,
+    split_location,
+)
 from lbptorch.data.readers import benchmarks, parquet, shards
 from lbptorch.data.readers.base import Stream
 from lbptorch.data.readers.datasets import DatasetStream, as_files
@@ -174,18 +184,22 @@ def _several_shards(locations: list[str], exclude: Patterns, columns: Columns) -
         raise NoSourceError(
             f"a job takes a path to one folder or list, or several to tar, zip or Parquet files; {other} is not such"
         )
-    files = []
+    files = {}  # by how each is shown: every URL may have a signature of its own
     for location in locations:
         root, name = split_location(location if is_url(location) else os.path.abspath(location))  # noqa: PTH100
-        files += [root + one for one in (expanded(root, name) if is_pattern(location) else [name])]
-    root = os.path.commonprefix(files).rpartition("/")[0] + "/"  # noqa: RUF071 (commonpath would spoil a URL)
+        own = [joined_location(root, one) for one in (expanded(root, name) if is_pattern(location) else [name])]
+        files |= {public(file): file for file in own}
+    root = os.path.commonprefix([*files]).rpartition("/")[0] + "/"  # noqa: RUF071 (commonpath would spoil a URL)
     if root.endswith("//") or (root == "/" and any(map(is_url, files))):
         raise ValueError("the shards of one source must lie on one server, or in one bucket")
-    return _shards(root, [file.removeprefix(root) for file in dict.fromkeys(files)], exclude, columns)
+    named = {name_below(root, shown): file for shown, file in files.items()}
+    return _shards(root, list(named), exclude, columns, named)
 
 
-def _shards(root: str, names: list[str], exclude: Patterns, columns: Columns) -> Stream:
-    if not (stream := shards.Shards(root or ".", names, exclude, columns)).names:
+def _shards(
+    root: str, names: list[str], exclude: Patterns, columns: Columns, locations: Mapping[str, str] | None = None
+) -> Stream:
+    if not (stream := shards.Shards(root or ".", names, exclude, columns, locations)).names:
         raise ValueError(f"excluding {', '.join(stream.exclude)} leaves none of the {len(names)} shards")
     return stream
 

@@ -94,7 +94,7 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
         root = self.manifest["root"]
         return bool(root) and (is_url(root) or Path(root).exists())
 
-    def items(self, rows: Sequence[int]) -> list[Item]:
+    def items_at(self, rows: Sequence[int]) -> list[Item]:
         """As in ``collection``, which takes seconds for a million rows."""
         places = [self._place(row) for row in rows]
         own = {number: self._items(self.manifest["shards"][number]) for number in {number for number, _ in places}}

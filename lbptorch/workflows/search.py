@@ -73,7 +73,7 @@ def search_readable(
         raise joined_errors(errors) if errors else ValueError("there are no images among the queries")
     x = torch.stack(list(asked.values())).to(target)
     hits = store.nearest(x, k, metric=ranking) if ranking in METRICS else _index(store, ranking, target).search(x, k)
-    items = iter(store.items(hits.indices.flatten().tolist()))
+    items = iter(store.items_at(hits.indices.flatten().tolist()))
     found = {
         path: [Hit(item.name, item.label, away) for away, item in zip(distances, items, strict=False)]
         for path, distances in zip(asked, hits.distances.tolist(), strict=True)

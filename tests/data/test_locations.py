@@ -94,6 +94,8 @@ def test_a_store_keeps_no_secret_of_a_url(textures, served, server, tmp_path):
     url = server.url.replace("//", "//me:secret@") + "/part-{00..02}.tar?token=secret"
     assert lbp.extract(url, tmp_path / "store", FEATURES).rows == 27
     assert lbp.extract(url + "2", tmp_path / "store", FEATURES).computed == 0
+    signed = [f"{server.url}/part-0{number}.tar?token=secret{number}" for number in range(3)]
+    assert lbp.extract(signed, tmp_path / "store", FEATURES) == (27, 0, [], 0)
     assert not any(b"secret" in content for content in files_of(tmp_path / "store").values())
 
 

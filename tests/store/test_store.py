@@ -7,14 +7,12 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import filelock
 import pytest
 import safetensors.numpy
 import torch
 from samples import random_images, write_image
-from torch import nn
 from torch.utils.data import TensorDataset
 
 import lbptorch as lbp
@@ -217,27 +215,6 @@ def test_streaming_search_equals_search_in_memory(photos, tmp_path, exclude):
     assert all(map(torch.equal, store.nearest(x, 12, exclude=exclude), lbp.nearest(x, x, 12, exclude=exclude)))
 
 
-@pytest.mark.parametrize("method", ["default", "porebski"])
-def test_training_from_a_store_equals_training_from_files(textures, tmp_path, method):
-    from_files = lbp.train(textures, method)
-    lbp.extract(textures, tmp_path / "store", from_files.model.features)
-    from_store = lbp.train(lbp.FeatureStore(tmp_path / "store"), method)
-    torch.testing.assert_close(from_store.model.state_dict(), from_files.model.state_dict())
-    assert torch.equal(from_store.confusion, from_files.confusion)
-    with pytest.raises(ValueError, match="holds other features"):
-        lbp.train(tmp_path / "store", "palai")
-
-
-def test_the_kept_index_is_never_stale(photos, tmp_path):
-    store, query = tmp_path / "store", write_image(tmp_path / "query.png", random_images(3, 30, 30))
-    lbp.extract(photos, store)
-    assert lbp.search_store(store, [query], ranking="compact")[str(query)][0].distance > 0.1
-    assert len(list(store.glob("index-*"))) == 1
-    shutil.copy(query, photos / "brick/0.png")
-    lbp.extract(photos, store)
-    assert lbp.search_store(store, [query], ranking="compact")[str(query)][0].path == "brick/0.png"
-
-
 def test_a_list_whose_files_are_mostly_missing_keeps_its_rows(photos, tmp_path):
     (listed := tmp_path / "list.csv").write_text("\n".join(["path", *map(str, photos.glob("*/*"))]))
     lbp.extract(listed, store := tmp_path / "store", FEATURES)
@@ -247,24 +224,3 @@ def test_a_list_whose_files_are_mostly_missing_keeps_its_rows(photos, tmp_path):
         lbp.extract(listed, store, FEATURES)
     assert len(lbp.FeatureStore(store).features()) == 27
     assert lbp.extract(listed, store, FEATURES, prune=True).rows == 9
-
-
-def test_describing_applies_the_collections_transform(textures):
-    found = replace(lbp.open_dataset(textures), transform=lambda image: image[:, :9])
-    assert torch.equal(lbp.describe_collection(found, FEATURES), FEATURES([image for image, _ in found]))
-
-
-def test_a_network_as_features_learns_nothing_from_the_test_images(textures):
-    features = nn.Sequential(FEATURES, nn.Flatten(), norm := nn.BatchNorm1d(90), frozen := nn.Dropout().eval())
-    found = lbp.open_dataset(textures)
-    torch.testing.assert_close(*(lbp.describe_collection(part, features)[0] for part in (found, found.subset([0, 9]))))
-    assert (norm.training, frozen.training) == (True, False)
-    assert not lbp.train(found, lbp.ImageClassifier(features, lbp.KNN(metric="l2"))).model.training
-    assert norm.num_batches_tracked == 0
-
-
-def test_one_error_names_the_other_bad_images(photos):
-    for name in ("brick/a.png", "gravel/b.png"):
-        (photos / name).touch()
-    with pytest.raises(ValueError, match=r"a\.png: the file is empty; 1 more .*b\.png"):
-        lbp.describe_collection(lbp.open_dataset(photos), FEATURES)

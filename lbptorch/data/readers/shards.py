@@ -51,9 +51,16 @@ class Shards(Stream):
     layout, labels_by_folder = "shards", True
 
     def __init__(
-        self, root: str, names: Sequence[str], exclude: Patterns = (), columns: Mapping[str, str] | None = None
+        self,
+        root: str,
+        names: Sequence[str],
+        exclude: Patterns = (),
+        columns: Mapping[str, str] | None = None,
+        locations: Mapping[str, str] | None = None,
     ) -> None:
+        """``locations`` has those of the names that cannot just be joined to the root."""
         super().__init__(exclude)
+        self._locations = locations or {}
         is_excluded = excluder(exclude)
         self.root, self.names = root, [name for name in names if not (name and is_excluded(name))]
         self._fields, self._splits = Fields(public(root) or ".", columns), _splits(self.names)
@@ -77,7 +84,7 @@ class Shards(Stream):
         named = {"image": name} if (name := self._fields.named.get("image")) else {}
         fields = Fields(self._fields.source, named | dict.fromkeys(("path", "label", "split", "group"), ""))
         for own in _passes(items):
-            location = joined_location(self.root, own[0].shard or "")
+            location = self._location(own[0].shard or "")
             with reading_from(location):
                 samples = _format(location).read(location, fields, [item.position or 0 for item in own], scattered)
                 for item in own:
@@ -90,7 +97,7 @@ class Shards(Stream):
         return (self._samples(part.name or "", with_images) for part in parts)
 
     def _samples(self, name: str, with_images: bool) -> Iterator[Sample]:
-        location, prefix, given = joined_location(self.root, name), name and f"{name}/", self._splits.get(name)
+        location, prefix, given = self._location(name), name and f"{name}/", self._splits.get(name)
         with reading_from(location):
             for item, content, size, _ in _format(location).scan(location, self._fields, with_images):
                 path, label, split, group, *_, position = item
@@ -99,9 +106,12 @@ class Shards(Stream):
                 )
         self.classes = [*dict.fromkeys([*self.classes, *self._fields.classes])]
 
+    def _location(self, name: str) -> str:
+        return self._locations.get(name) or joined_location(self.root, name)
+
     def _sizes_and_stamps(self, names: Sequence[str]) -> list[tuple[int, str | None]]:
         def look(name: str) -> tuple[int, str | None]:
-            with reading_from(location := joined_location(self.root, name)):
+            with reading_from(location := self._location(name)):
                 return size_and_stamp(location)
 
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:

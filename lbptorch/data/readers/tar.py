@@ -23,6 +23,7 @@ from lbptorch.data.readers.members import Member, is_needed, samples_of, tidy_na
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
 _BLOCK, _END, _PIECE = tarfile.BLOCKSIZE, bytes(tarfile.BLOCKSIZE), 2**20
+_MOST_PADDING = 2**17 + 2 * _BLOCK  # tar pads to 10 KB unless it is told otherwise
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 _LINKS = (tarfile.LNKTYPE, tarfile.SYMTYPE)
 _WITHOUT_CONTENT = (*_LINKS, tarfile.DIRTYPE)
@@ -59,12 +60,15 @@ def _opened(location: str, scattered: bool) -> Iterator[IO[bytes]]:
 
 def _members(file: IO[bytes], position: int, with_images: bool) -> Iterator[Member]:
     """A member's position is that of its first header in the uncompressed archive."""
-    start, extended, may_end = position, dict[bytes, bytes](), False
+    start, extended, zeros = position, dict[bytes, bytes](), 0
     while len(header := file.read(_BLOCK)) == _BLOCK:
         position += _BLOCK
-        if may_end := header == _END:  # but another archive may have been joined on
-            start = position
+        if header == _END:  # but another archive may have been joined on
+            start, zeros = position, zeros + _BLOCK
+            if zeros > _MOST_PADDING:
+                raise EOFError("much of it is zeros, as in a download that did not finish")
             continue
+        zeros = 0
         raw_name, size, kind = _parsed(header)
         if kind in _EXTENSIONS:
             text = _exactly(file, size + -size % _BLOCK)
@@ -85,7 +89,7 @@ def _members(file: IO[bytes], position: int, with_images: bool) -> Iterator[Memb
             yield Member(name, start, content if is_file else None)
         start = position = position + padded
         extended = {}
-    if not may_end:
+    if not zeros:
         raise EOFError("it is cut off")
 
 

@@ -134,7 +134,7 @@ def test_an_iterable_that_breaks_off_costs_no_row(tmp_path):
     assert files_of(tmp_path) == before
     store = lbp.FeatureStore(tmp_path)
     assert torch.equal(store.features(), FEATURES(Telling.images))
-    assert [item.path for item in store.items([0, 1, 2])] == ["0", "0#1", "1"]
+    assert [item.path for item in store.items_at([0, 1, 2])] == ["0", "0#1", "1"]
 
 
 def test_hugging_faces_class_names(picture):
