@@ -184,7 +184,7 @@ def _several_shards(locations: list[str], exclude: Patterns, columns: Columns) -
         raise NoSourceError(
             f"a job takes a path to one folder or list, or several to tar, zip or Parquet files; {other} is not such"
         )
-    files = {}  # by how each is shown: every URL may have a signature of its own
+    files: dict[str, str] = {}  # by how each is shown: every URL may have a signature of its own
     for location in locations:
         root, name = split_location(location if is_url(location) else os.path.abspath(location))  # noqa: PTH100
         own = [joined_location(root, one) for one in (expanded(root, name) if is_pattern(location) else [name])]

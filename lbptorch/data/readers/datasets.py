@@ -73,7 +73,8 @@ class DatasetStream(Stream):
 
     def _scan(self, parts: Sequence[Part], with_images: bool) -> Iterator[Iterator[Sample]]:
         samples = self._loaded([row for part in parts for row in part.rows])
-        return (islice(samples, len(part.rows)) for part in parts)
+        # The last part is all that is left, so that the workers end with it.
+        return (samples if part is parts[-1] else islice(samples, len(part.rows)) for part in parts)
 
     def _loaded(self, rows: Sequence[int]) -> Iterator[Sample]:
         """The workers start at once: a process is best forked before there are decoding threads."""
@@ -92,7 +93,7 @@ class DatasetStream(Stream):
         batches = iter(loader)
         samples = (self._received(*pair) for pair in zip(rows, chain.from_iterable(batches), strict=True))
         # Collected in a cycle, as after an error, its queues would be closed before it has stopped its workers.
-        weakref.finalize(samples, lambda _: None, batches)
+        weakref.finalize(samples, batches.__del__)
         return samples
 
     def _worker_count(self) -> int:

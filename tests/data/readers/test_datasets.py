@@ -1,6 +1,7 @@
 """Datasets and iterables."""
 
 import io
+import multiprocessing
 import os
 from types import SimpleNamespace
 
@@ -103,7 +104,7 @@ def test_a_dataset_loads_in_workers(tmp_path, monkeypatch):
     ]
     store = lbp.FeatureStore(tmp_path)
     assert torch.equal(store.features(), FEATURES(Telling.images[torch.arange(40) != 30]))
-    assert len(store.classes) > 1
+    assert (len(store.classes) > 1, multiprocessing.active_children()) == (True, [])
     assert str(os.getpid()) not in store.classes
     assert lbp.open_dataset(Telling(), workers=0).classes == [str(os.getpid())]
 

@@ -83,8 +83,8 @@ def test_a_damaged_header_is_not_the_end_of_a_tar(records, tmp_path):
 
 
 def test_a_download_that_left_zeros_is_not_a_short_tar(records, tmp_path):
-    content = write_tar(path := tmp_path / "a.tar", [record[:2] for record in records * 3]).read_bytes()
-    path.write_bytes(content[:20000].ljust(len(content), b"\0"))
+    content = write_tar(path := tmp_path / "a.tar", [record[:2] for record in records * 5]).read_bytes()
+    path.write_bytes(content[: 40 * 512].ljust(len(content), b"\0"))
     with pytest.raises(OSError, match="did not finish"):
         lbp.open_dataset(path)
 
