@@ -65,7 +65,7 @@ def extraction(device: str) -> None:
     heading("From JPEG images to a store of nine RGB histograms, in images/s", "images", *names)
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(threads, get_context("spawn")) as processes:
         sets = ({"Wang-1K": DATA / "wang1k"} if DATA else {}) | {"128 × 128": Path(scratch, "small")}
-        write_jpegs(sets["128 × 128"], 4000, 128, 128)
+        write_jpegs(sets["128 × 128"], 3000, 128, 128)
 
         def extract(source: Path) -> None:
             lbp.extract(source, tempfile.mkdtemp(dir=scratch), lbp.LBPHistogram(), device=device)

@@ -26,7 +26,7 @@ from lbptorch.learn.reading import Reading
 Entry = TypeVar("Entry")
 
 _IMAGES_PER_TASK = {"cpu": 64, "cuda": 256}
-_BYTES_PER_TASK = {"cpu": 2**20, "cuda": 2**24}
+_BYTES_PER_TASK = {"cpu": 2**19, "cuda": 2**24}
 _VALUES_PER_BATCH = {"cpu": 3 * 2**21, "cuda": 3 * 2**24}
 _THREADS_THAT_WAIT = 16  # for files that are each a request
 

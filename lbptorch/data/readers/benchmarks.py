@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from lbptorch.data.collection import Collection
 from lbptorch.data.images import find_images, read_image
@@ -121,7 +121,7 @@ def _files(name: str, root: Path) -> list[str]:
 def _flat_stems(files: list[str]) -> list[str]:
     """The stems of files that all lie in one folder."""
     is_flat = len({file.rpartition("/")[0] for file in files}) == 1
-    return [PurePosixPath(file).stem for file in files] if is_flat else []
+    return [file.rpartition("/")[2].rpartition(".")[0] for file in files] if is_flat else []
 
 
 def _natural(text: str) -> list[object]:
