@@ -18,12 +18,19 @@ QUICK = {
     "heads": learning.heads,
     "transforms": learning.transforms,
     "extraction": files.extraction,
+    "host": files.host_costs,
     "interfaces": interfaces.jobs,
     "startup": interfaces.start_up,
     "gpu-code": gpu_code.instructions,
 }
-SLOW = {"scale": files.scale, "accuracy": accuracy.methods, "labelling": accuracy.labelling, "layer": accuracy.layer}
-SLOW["backbone"] = backbone.joined
+SLOW = {
+    "shards": files.shards,
+    "scale": files.scale,
+    "accuracy": accuracy.methods,
+    "labelling": accuracy.labelling,
+    "layer": accuracy.layer,
+    "backbone": backbone.joined,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors
 import safetensors.torch
@@ -13,11 +13,23 @@ import xxhash
 from torch import Tensor
 
 _FIRST_WITH_CHECKSUMS = 2
+_LENGTH_BYTES = 8  # of a safetensors header, which is padded to as many
 
 
 def pack(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> bytes:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(plain, {"lbptorch": json.dumps(sealed(header, plain))})
+
+
+def write_packed(file: BinaryIO, name: str, tensor: Tensor, header: dict[str, Any]) -> None:
+    """As :func:`pack` for one tensor, which safetensors would copy twice while it keeps all other threads waiting."""
+    empty = safetensors.torch.save({name: tensor[:0]}, {"lbptorch": json.dumps(sealed(header, {name: tensor}))})
+    layout = json.loads(empty[_LENGTH_BYTES:])
+    layout[name] |= {"shape": list(tensor.shape), "data_offsets": [0, tensor.nbytes]}
+    text = json.dumps(layout, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+    file.write(raw_bytes(tensor))
 
 
 def read_header(path: Path, kind: str, version: int) -> dict[str, Any]:
@@ -70,9 +82,15 @@ def check_seal(header: dict[str, Any], tensors: Mapping[str, Tensor], source: ob
 def digest(tensor: Tensor) -> str:
     """Equal for tensors of equal shape, dtype and values."""
     hashed = xxhash.xxh3_64(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
-    if tensor.numel():
-        hashed.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    hashed.update(raw_bytes(tensor))
     return hashed.hexdigest()
+
+
+def raw_bytes(tensor: Tensor) -> Any:
+    """In the order of its indices. Each of torch's steps costs as much as hashing a small image."""
+    if tensor.dtype == torch.uint8 and tensor.is_cpu and tensor.is_contiguous():
+        return tensor.numpy()
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy() if tensor.numel() else b""
 
 
 def _is_version(value: object) -> bool:
