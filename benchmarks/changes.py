@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from PIL import Image
 from scipy import ndimage
-
 from torch import Tensor
 
 Change = Callable[[np.ndarray], np.ndarray]  # of (H, W, 3) uint8

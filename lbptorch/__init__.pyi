@@ -10,7 +10,6 @@ from .descriptors.clbp import CLBP as CLBP
 from .descriptors.color_histogram import ColorHistogram as ColorHistogram
 from .descriptors.cslbp import CSLBP as CSLBP
 from .descriptors.hybrid import WithTexture as WithTexture
-from .descriptors.robust import RobustLBP as RobustLBP
 from .descriptors.join import Join as Join
 from .descriptors.lbp import LBP as LBP
 from .descriptors.lbp import LBPHistogram as LBPHistogram
@@ -25,6 +24,7 @@ from .descriptors.pooling import LBPPool2d as LBPPool2d
 from .descriptors.pooling import Pool2d as Pool2d
 from .descriptors.pooling import pool_in_tiles as pool_in_tiles
 from .descriptors.recipe import color_texture as color_texture
+from .descriptors.robust import RobustLBP as RobustLBP
 from .engine.counts import Code as Code
 from .engine.counts import Count as Count
 from .engine.values import Value as Value
@@ -45,6 +45,7 @@ from .learn.backbone import Backbone as Backbone
 from .learn.backbone import WithBackbone as WithBackbone
 from .learn.base import Head as Head
 from .learn.classifier import ImageClassifier as ImageClassifier
+from .learn.jitter import Jittered as Jittered
 from .learn.kernel_ridge import KernelRidge as KernelRidge
 from .learn.naive_bayes import NaiveBayes as NaiveBayes
 from .learn.reading import Reading as Reading

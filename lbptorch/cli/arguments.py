@@ -86,6 +86,7 @@ def _parser() -> ArgumentParser:
     train.add_argument("--folds", type=int, metavar="K", help="instead, score all images by K-fold cross-validation")
     train.add_argument("--seed", type=int, default=0, help="of that split (0)")
     train.add_argument("--balanced", action="store_true", help="make every class count equally, however small")
+    train.add_argument("--fixed-camera", action="store_true", help="for a rig where nothing turns or changes its light")
     train.add_argument("--backbone", metavar="TIMM_NAME", help="join a pretrained network, such as resnet50.a1_in1k")
 
     predict = command("predict", "classify images with a saved model, as CSV", *asking)

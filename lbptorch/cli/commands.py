@@ -29,7 +29,10 @@ def train(options: Namespace) -> int:
     check_replaceable(
         options.predictions, "test predictions", is_table_of(Scored._fields), [*options.data, options.out]
     )
-    settings = {name: getattr(options, name) for name in ("test_fraction", "folds", "seed", "balanced", "device")}
+    settings = {
+        name: getattr(options, name)
+        for name in ("test_fraction", "folds", "seed", "balanced", "fixed_camera", "device")
+    }
     method = method_named(options.method, options.space, options.backbone)
     data = _one_or_several(options.data)
     result = lbptorch.train(data, method, **settings, refit=bool(options.out), progress=True, **options.opening)

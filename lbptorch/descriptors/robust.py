@@ -10,7 +10,8 @@ from lbptorch.engine.values import Value, mean_of, plane, spread_of
 from lbptorch.kernels.dispatch import BACKENDS
 
 _LEAST_SIDE = 9
-_CONTRASTS = 3, 6, 12, 24, 48, 96  # in levels
+_CONTRASTS, _DETAILS = (3, 6, 12, 24, 48, 96), (-28, -14, -7, -3, 0, 3, 7, 14, 28)  # in levels
+_SIDES, _DIAGONALS = ((0, 1), (-1, 0), (0, -1), (1, 0)), ((-1, 1), (-1, -1), (1, -1), (1, 1))
 
 
 class RobustLBP(Descriptor):
@@ -18,7 +19,7 @@ class RobustLBP(Descriptor):
 
     Like :class:`CLBP` and :class:`MRELBP` it counts riu2 codes together with their contrast, on planes that are smoothed
     to suit the radius. It needs no mean of the whole image, so the counts of cells and tiles add up to those of the
-    image. Two of its histograms do tell orientation. Images need 9 pixels a side; the histograms of radii 4 and 7 are
+    image. One of its histograms does tell orientation. Images need 9 pixels a side; the histograms of radii 4 and 7 are
     empty below 11 and 19.
 
     Args:
@@ -29,7 +30,7 @@ class RobustLBP(Descriptor):
 
     >>> import torch
     >>> RobustLBP()(torch.rand(2, 3, 32, 32)).shape
-    torch.Size([2, 27, 200])
+    torch.Size([2, 29, 200])
     """
 
     def __init__(
@@ -103,9 +104,6 @@ class _Scales:
         return (values * self.fineness).rounded() / self.fineness
 
 
-_SIDES, _DIAGONALS = ((0, 1), (-1, 0), (0, -1), (1, 0)), ((-1, 1), (-1, -1), (1, -1), (1, 1))
-
-
 def _of_brightness(luma: _Scales) -> dict[str, list[Code]]:
     codes = {}
     for radius in (1, 2, 4, 7):
@@ -115,7 +113,7 @@ def _of_brightness(luma: _Scales) -> dict[str, list[Code]]:
         codes[f"Y r={radius} sizes"] = [luma.signs(radius), sizes, luma.stands_out(radius)]
         codes[f"Y r={radius} contrast"] = [luma.signs(radius), relative, luma.stands_out(radius)]
     codes["Y r=1 by level"] = [luma.signs(1), _steps(luma.contrast(1), (5, 12, 30, 75)), Code.of_levels(luma.sharp, 4)]
-    return codes | {f"Y r={radius} uniform": [luma.signs(radius, "uniform")] for radius in (1, 4)}
+    return codes | {"Y r=2 uniform": [luma.signs(2, "uniform")]}
 
 
 def _of_colour(luma: _Scales, red: Value, green: Value, blue: Value) -> dict[str, list[Code]]:
@@ -125,21 +123,19 @@ def _of_colour(luma: _Scales, red: Value, green: Value, blue: Value) -> dict[str
     for name, colour in opponents.items():
         codes |= {f"{name} r={radius} contrast": colour.with_contrast(radius, 4) for radius in (4, 7)}
         codes |= {f"Y,{name} r={radius}": [luma.signs(radius), colour.signs(radius)] for radius in (2, 4)}
-        codes[f"Y,{name} detail"] = [_detail(luma, (3, 7, 14, 28), 1), _detail(colour, (3, 7, 14, 28), 4)]
-        codes[name] = [Code.of_levels(colour.sharp / 2 + 128, 128)]
-    codes["C r=1 contrast"] = chroma.with_contrast(1, 2)
-    codes["R,G,B r=4"] = [Code.of_ones(one >= green for one in side.ring(8, 3, "square")) for side in (red, blue)]
-    codes["R,G,B"] = [Code.of_levels(red, 6), Code.of_levels(green, 6), Code.of_levels(blue, 5)]
-    tints = [_signed_steps(opponents[name].smooth, (4, 16, 56)) for name in "UV"]
-    return codes | {"Y,U,V": [Code.of_levels(luma.smooth, 4), *tints]}
+        codes[f"Y,{name} detail"] = [_detail(luma, 1), _detail(colour, 4)]
+        codes[name] = [Code.of_levels(colour.smooth / (1 if name == "U" else 2) + 128, 128)]
+    codes |= {f"U,V r={radius}": [colour.signs(radius) for colour in opponents.values()] for radius in (1, 2)}
+    codes |= {f"C r={radius} contrast": chroma.with_contrast(radius, 2) for radius in (1, 4)}
+    codes["Y,C r=2"] = [luma.signs(2), chroma.signs(2)]
+    codes["R,G,B r=3"] = [Code.of_ones(one >= green for one in side.ring(8, 3, "square")) for side in (red, blue)]
+    return codes | {"R,G,B": [Code.of_levels(red, 6), Code.of_levels(green, 6), Code.of_levels(blue, 5)]}
 
 
-def _detail(scales: _Scales, limits: Sequence[int], gain: int) -> Code:
-    return _signed_steps((scales.smooth - scales.local) * gain, limits, (0,))
-
-
-def _signed_steps(value: Value, limits: Sequence[int], middle: Sequence[int] = ()) -> Code:
-    return _steps((value + 128).maximum(0), [128 + limit for limit in (*[-one for one in limits], *middle, *limits)])
+def _detail(scales: _Scales, gain: int) -> Code:
+    """How far a spot lies above or below its surroundings."""
+    rise = (scales.smooth - scales.local) * gain
+    return _steps((rise + 128).maximum(0), [128 + limit for limit in _DETAILS])
 
 
 def _steps(value: Value, limits: Sequence[int]) -> Code:

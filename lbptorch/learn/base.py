@@ -1,6 +1,7 @@
 """What fitted modules have in common: state that ``fit`` sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import torch
@@ -21,6 +22,7 @@ class Fitted(Configured):
     """A module whose ``_fit`` puts its state into the ``buffers`` named. ``forward`` never changes them."""
 
     template: Tensor  # no rows, in the shape of the features that were fitted
+    _changes: Tensor | None = None
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
@@ -57,6 +59,15 @@ class Fitted(Configured):
 
     def _note_constants(self) -> None:
         """Copy to plain attributes the state that ``forward`` branches on, since an exporter cannot look at tensors."""
+
+    @contextmanager
+    def _given(self, changes: Tensor | None) -> Iterator[None]:
+        """For a ``fit`` that hands more to ``_fit`` than rows, labels and groups."""
+        self._changes = changes
+        try:
+            yield
+        finally:
+            self._changes = None
 
     def _required(self, y: T | None) -> T:
         if y is None:

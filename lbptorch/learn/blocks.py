@@ -15,7 +15,6 @@ from lbptorch.learn.transforms import ROWS_FOR_SCALING, Standardize
 
 _MOST_ROWS, _MOST_DISTANCES = 1000, 2**27
 _STEPS = 20
-_PULL_TO_EQUAL = 1.0
 _TYPICAL_GAMMA, _TYPICAL_STRENGTH, _TYPICAL_FACTOR, _LEAST_STRENGTH = 0.5, 0.01, 10.0, 1e-4
 
 
@@ -25,6 +24,7 @@ class WeightedBlocks(Fitted):
     """
 
     balanced = False  # whether all classes weigh the same in the loss; its head says so
+    pull = 3.0  # of the prior, towards equal weights
     rooted: Tensor
     mean: Tensor
     scale: Tensor
@@ -55,13 +55,13 @@ class WeightedBlocks(Fitted):
         rows = sample_rows(len(x), min(_MOST_ROWS, int((_MOST_DISTANCES / len(widths)) ** 0.5)), x.device)
         blocks = ((self._roots(x[rows]) - self.mean) * scale).split(widths, 1)
         apart = None if groups is None else groups[rows]
-        self.weights = learn_weights(blocks, self._required(y)[rows], apart, self.balanced).to(x)
+        self.weights = learn_weights(blocks, self._required(y)[rows], apart, self.balanced, self.pull).to(x)
         self.scale = scale * self.weights.sqrt().repeat_interleave(repeats)
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def learn_weights(blocks: Sequence[Tensor], y: Tensor, groups: Tensor | None, balanced: bool) -> Tensor:
+def learn_weights(blocks: Sequence[Tensor], y: Tensor, groups: Tensor | None, balanced: bool, pull: float) -> Tensor:
     """Weights on the blocks' square distances under which RBF kernel ridge best predicts rows that are left out.
 
     The kernel's width, the ridge and the calibration are learnt with them. A prior holds them near equal, as long
@@ -92,7 +92,7 @@ def learn_weights(blocks: Sequence[Tensor], y: Tensor, groups: Tensor | None, ba
         else:
             errors = torch.linalg.solve(inverse * (groups[:, None] == groups), inverse @ targets)
         losses = unsure_losses((targets - errors)[has_classmates] * factor * _TYPICAL_FACTOR, labels)
-        total = (losses * importance).sum() + _PULL_TO_EQUAL * (logits.square().sum() + changes.square().sum()) / 2
+        total = (losses * importance).sum() + pull * (logits.square().sum() + changes.square().sum()) / 2
         optimizer.zero_grad()
         total.backward()
         return total

@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from lbptorch._utils.modules import Configured
 from lbptorch.descriptors.base import Descriptor
-from lbptorch.descriptors.recipe import color_texture
+from lbptorch.descriptors.recipe import color_texture, suits_jitter
 from lbptorch.engine.inputs import Images
 from lbptorch.functional.labels import Labels
 from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.base import ClosedForm, Fitted
+from lbptorch.learn.jitter import Jittered, rows_to_jitter
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.reading import Reading, guess_range
 from lbptorch.learn.resizing import Step, resized
@@ -27,6 +28,9 @@ class ImageClassifier(Configured):
     Once the selector is fitted, the histograms that it drops are no longer computed. The ``reading`` brings uint16
     images to 8 bits, as it does files. ``resizing`` is filled in by whatever trains the model on transformed images.
     ``batched`` says that the features take only tensors, as a network does, so that a list is stacked by size for them.
+
+    With ``jitter``, the fit also describes changed copies of the training images, and learns to ignore those changes.
+    It needs a :class:`KernelRidge`, and by default is done if the features are or include the default descriptor.
 
     >>> import torch
     >>> images = torch.stack([torch.rand(3, 16, 16), torch.ones(3, 16, 16)])
@@ -43,6 +47,7 @@ class ImageClassifier(Configured):
         reading: Reading | None = None,
         resizing: Sequence[Step] = (),
         batched: bool = False,
+        jitter: bool | None = None,
     ) -> None:
         super().__init__()
         for part in (features, head, selector, reading):
@@ -55,7 +60,7 @@ class ImageClassifier(Configured):
         if blocks is not None and selector is not None:
             raise ValueError("a selector takes only histograms; give WithBackbone a texture.select(…) instead")
         self.head: Any = KernelRidge(blocks=blocks) if head is None else head
-        self.selector, self.batched = selector, batched
+        self.selector, self.batched, self.jitter = selector, batched, jitter
         self.classes = None if classes is None else list(classes)
         self.reading, self.resizing = Reading() if reading is None else reading, tuple(resizing)
 
@@ -68,16 +73,43 @@ class ImageClassifier(Configured):
         """``labels`` are class numbers. ``groups`` marks images that are not independent, such as crops of a photo."""
         if self.reading.can_guess:
             self.reading = guess_range(self.reading, (one for one in images if one.dtype == torch.uint16))
-        return self.fit_features(self.all_features()(self.prepared(images)), labels, groups)
+        prepared, changes = self.prepared(images), None
+        features = self.all_features()(prepared)
+        if self.jitters:
+            rows, copies = rows_to_jitter(len(features))
+            with torch.no_grad():
+                changes = Jittered(self.all_features(), copies)([prepared[row] for row in rows])
+        return self.fit_features(features, labels, groups, changes)
 
-    def fit_features(self, features: Tensor, labels: Labels, groups: Labels | None = None) -> Self:
-        """Fit on what ``self.features`` gave."""
+    def fix_camera(self) -> Self:
+        """For a rig in which nothing changes: the next fit has no jitter, and learns a weight for each histogram."""
+        if not isinstance(self.head, KernelRidge):
+            raise ValueError(f"only a KernelRidge can weigh histograms, not a {type(self.head).__name__}")
+        blocks = self.head.blocks
+        if blocks is None and self.selector is None and isinstance(self.features, Descriptor):
+            blocks = [1] * len(self.features.names)
+        self.jitter, self.head = False, KernelRidge(**self.head.settings() | {"blocks": blocks})
+        return self
+
+    @property
+    def jitters(self) -> bool:
+        """Whether a fit on images also describes changed copies of them."""
+        can = isinstance(self.head, KernelRidge) and self.head.takes_changes
+        if self.jitter and not can:
+            raise ValueError("jitter needs a KernelRidge with the kernel 'rbf' or 'linear', as in the default method")
+        return can and (suits_jitter(self.features) if self.jitter is None else self.jitter)
+
+    def fit_features(
+        self, features: Tensor, labels: Labels, groups: Labels | None = None, changes: Tensor | None = None
+    ) -> Self:
+        """Fit on what ``self.features`` gave, and on the ``changes`` that :class:`Jittered` gave with them, if any."""
         if not self.closed_form:
             raise TypeError(f"{type(self.head).__name__} has no fit(x, y); lbptorch.Classifier trains it by gradient")
         grouping = () if groups is None else (groups,)  # a head need not know of groups
         if self.selector is not None:
             features = self.selector.fit(features, labels, groups)(features)
-        self.head.fit(features, labels, *grouping)
+            changes = None if changes is None else changes[:, :, list(self.selector.kept_positions)]
+        self.head.fit(features, labels, *grouping, **{} if changes is None else {"changes": changes})
         return self
 
     def all_features(self) -> nn.Module:

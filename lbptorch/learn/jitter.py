@@ -6,31 +6,77 @@ from random import Random
 
 import imagecodecs
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lbptorch._utils.checks import check_count
 from lbptorch._utils.devices import CPU
+from lbptorch._utils.files import digest
 from lbptorch.color.levels import full_scale
+from lbptorch.engine.inputs import Images
+from lbptorch.functional.labels import sample_rows
 
 _SIDE = 160  # of the part of an image that is changed, so that a large one costs no more
-_LEAST_SIDE = 24  # of what a turn leaves
-_CHANCE = 0.3  # of each change
+_LEAST_SIDE = 24  # of what a turn or a zoom leaves
+_CHANCE, _CHANCE_OF_A_TURN = 0.3, 0.5
+_COPIES_WANTED, _COPIES = 1536, (2, 4)  # in all; and the fewest and the most of one image
 
 
-def part_to_change(image: Tensor, random: Random) -> Tensor:
-    """Of (C, H, W), on the CPU."""
+class Jittered(nn.Module):
+    """The features of a part of each image, and of randomly changed copies of that: (N, 1 + copies, …).
+
+    A copy is turned, mirrored, zoomed, blurred, brightened, tinted, made noisy or compressed, or several of these. The
+    chance is seeded by the image's pixels, so the result does not depend on the order, the batch or the device.
+    :meth:`KernelRidge.fit` and :meth:`CompactIndex.fit` take it as their ``changes``.
+
+    Args:
+        features: a module that takes a list of (C, H, W) images.
+        copies: of each image.
+
+    >>> from lbptorch import ColorHistogram
+    >>> Jittered(ColorHistogram(), 2)(torch.rand(5, 3, 16, 16)).shape
+    torch.Size([5, 3, 3, 64])
+    """
+
+    def __init__(self, features: nn.Module, copies: int = 2) -> None:
+        super().__init__()
+        check_count("copies", copies)
+        self.features, self.copies = features, copies
+
+    def forward(self, images: Images) -> Tensor:
+        """Of a batch or a list of images, as uint8, uint16 or floats in [0, 1]."""
+        described = []
+        for image in images:
+            middle = image[:, image.shape[1] // 2].detach().cpu()
+            levels = (middle * 255).round().int() if middle.is_floating_point() else middle.int()
+            random = Random(digest(levels.contiguous()))
+            part = _part_of(image, random)
+            described += [
+                one.to(image.device) for one in (part, *[_jittered(part, random) for _ in range(self.copies)])
+            ]
+        return self.features(described).unflatten(0, (len(images), 1 + self.copies))
+
+
+def rows_to_jitter(count: int) -> tuple[list[int], int]:
+    """Which of so many images get copies, and how many each. More would add little but time."""
+    copies = min(max(round(_COPIES_WANTED / max(count, 1)), _COPIES[0]), _COPIES[1])
+    return sample_rows(count, _COPIES_WANTED // copies, CPU).tolist(), copies
+
+
+def _part_of(image: Tensor, random: Random) -> Tensor:
     height, width = (min(length, _SIDE) for length in image.shape[1:])
     top, left = random.randint(0, image.shape[1] - height), random.randint(0, image.shape[2] - width)
-    return image[:, top : top + height, left : left + width].detach().to(CPU, copy=True)
+    return image[:, top : top + height, left : left + width].detach().cpu()
 
 
-def jittered(image: Tensor, random: Random) -> Tensor:
-    """A (C, H, W) image of uint8, uint16 or floats in [0, 1], after one change or several. It may be smaller."""
+def _jittered(image: Tensor, random: Random) -> Tensor:
+    """After one change or several. A grey image stays grey."""
     level = 1 / 255 if image.is_floating_point() else full_scale(image.dtype) / 255
-    is_grey = len(image) == 3 and torch.equal(image[0], image[1]) and torch.equal(image[1], image[2])
-    levels, sure = (image[:1] if is_grey else image).float() / level, random.choice(_CHANGES)
+    levels, sure = image.float() / level, random.choice(_CHANGES)
+    if len(levels) == 3 and torch.equal(levels[0], levels[1]) and torch.equal(levels[1], levels[2]):
+        levels = levels[:1]
     for change in _CHANGES:
-        if change is sure or random.random() < _CHANCE:
+        if change is sure or random.random() < (_CHANCE_OF_A_TURN if change is _turned else _CHANCE):
             levels = change(levels, random)
     values = levels.clamp(0, 255).mul_(level)
     return (values if image.is_floating_point() else values.add_(0.5).int()).to(image.dtype).expand(len(image), -1, -1)
@@ -46,7 +92,9 @@ def _turned(levels: Tensor, random: Random) -> Tensor:
         return levels
     steps = torch.arange(side, device=CPU) - (side - 1) / 2
     places = (cos * steps - sin * steps[:, None]) * (2 / width), (sin * steps + cos * steps[:, None]) * (2 / height)
-    return F.grid_sample(levels[None], torch.stack(places, 2)[None].float(), "bicubic", "border", align_corners=False)[0]
+    return F.grid_sample(levels[None], torch.stack(places, 2)[None].float(), "bicubic", "border", align_corners=False)[
+        0
+    ]
 
 
 def _zoomed(levels: Tensor, random: Random) -> Tensor:

@@ -1,19 +1,25 @@
 """Kernel ridge regression on one-hot classes, tuned and calibrated by leave-one-out in closed form."""
 
 from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from lbptorch._utils.checks import check_positive
+from lbptorch.functional.labels import Labels, sample_rows
 from lbptorch.learn.base import ROWS_AT_ONCE
 from lbptorch.learn.blocks import WeightedBlocks
 from lbptorch.learn.calibration import Calibration, calibrate, class_weights
+from lbptorch.learn.invariance import Invariance
 from lbptorch.learn.kernel_machine import KernelMachine, Spectrum
+from lbptorch.learn.look_alikes import LookAlikes
+from lbptorch.learn.transforms import ROWS_FOR_SCALING
 
 _STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
 _UNTUNED_STRENGTH, _UNTUNED_FACTOR = 0.01, 10.0
-_GAMMAS = (0.5, 0.25, 1.0)
+_GAMMAS, _NARROW_GAMMAS = (0.5, 0.25, 1.0), (1.0, 0.5, 2.0)  # the second suit distances that were reweighted
+_WEAK_PULL = 0.1
 _ROWS_FOR_GAMMA = 1500
 
 
@@ -62,6 +68,27 @@ class KernelRidge(KernelMachine):
             raise ValueError(f"blocks need kernel='rbf' and scaling='auto', got {kernel!r} and {scaling!r}")
         self.blocks = None if blocks is None else tuple(blocks)
         self.by_block = None if blocks is None else WeightedBlocks(blocks)
+        self.invariance: Invariance | None = None
+        self.look_alikes: LookAlikes | None = None
+        self._left_out_logits = torch.empty(0)
+
+    def fit(
+        self, x: Tensor, y: Labels | None = None, groups: Labels | None = None, changes: Tensor | None = None
+    ) -> Self:
+        """Learn from the features ``x`` and the class numbers ``y``. ``groups`` marks rows that belong together.
+
+        ``changes``, from :class:`Jittered`, shows which changes of an image do not matter, and the kernel then all but
+        ignores them. The copies are no training rows, so leaving an image out leaves nothing of it in. Classes that
+        differ only in such a change are found by leave-one-out, and told apart by a second fit that ignores nothing.
+        """
+        if changes is not None and not self.takes_changes:
+            raise ValueError("changes need the kernel 'rbf' or 'linear', and scaling='auto'")
+        self._fit_leaving_out(x, y, groups, changes)
+        return self
+
+    @property
+    def takes_changes(self) -> bool:
+        return self.kernel in ("rbf", "linear") and self.scaling == "auto"
 
     @property
     def block_weights(self) -> Tensor:
@@ -69,20 +96,66 @@ class KernelRidge(KernelMachine):
         self.check_fitted()
         return self.template.new_ones(1) if self.by_block is None else self.by_block.weights
 
+    def _fit_leaving_out(
+        self, x: Tensor, y: Labels | None, groups: Labels | None, changes: Tensor | None = None
+    ) -> Tensor:
+        """Returns the logits that each row gets when it is left out. They mean nothing for a class of one row."""
+        with self._given(changes):
+            super().fit(x, y, groups)
+        logits, self._left_out_logits = self._left_out_logits, torch.empty(0)
+        return logits
+
+    def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
+        self.invariance = self.look_alikes = None
+        super()._fit(x, y, groups)
+        logits = x.new_full((len(x), len(self.bias)), -torch.inf)
+        logits[:, self.bias > -torch.inf] = self._left_out_logits.to(logits)
+        self._left_out_logits = logits
+        if self.invariance is not None:
+            exact = self._new_exact_head(x)
+            self.look_alikes = LookAlikes.among(x, self._required(y), groups, logits, exact, exact._fit_leaving_out)
+
+    def _new_exact_head(self, like: Tensor) -> "KernelRidge":
+        """What tells look-alikes apart is often in one histogram of many, so each gets a weight."""
+        blocks = self.blocks or ([1] * like.shape[1] if like.ndim > 2 else None)
+        exact = KernelRidge(gamma=_GAMMAS[0], landmarks=self.landmarks, balanced=self.balanced, blocks=blocks)
+        if exact.by_block is not None:
+            exact.by_block.pull = _WEAK_PULL
+        return exact
+
     def _fit_scaling(self, x: Tensor, y: Tensor, groups: Tensor | None) -> None:
         if self.by_block is None:
             super()._fit_scaling(x, y, groups)
         else:
             self.by_block.balanced = self.balanced
             self.by_block.fit(x, y, groups)
+        if self._changes is not None:
+            rows = sample_rows(len(x), ROWS_FOR_SCALING, x.device) if len(x) > ROWS_FOR_SCALING else slice(None)
+            self.invariance = Invariance.of(self._changes, self._scaled, x[rows], y[rows])
 
     def _scaled(self, x: Tensor) -> Tensor:
-        return super()._scaled(x) if self.by_block is None else self.by_block(x)
+        rows = super()._scaled(x) if self.by_block is None else self.by_block(x)
+        return rows if self.invariance is None else self.invariance(rows)
+
+    def _scores(self, x: Tensor) -> Tensor:
+        logits = super()._scores(x)
+        return logits if self.look_alikes is None else self.look_alikes(x, logits)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        self.invariance = self.look_alikes = None  # unless they were fitted
+        if f"{prefix}invariance.template" in state_dict:
+            self.invariance = Invariance().to(self.template.device)
+        if (like := state_dict.get(f"{prefix}look_alikes.template")) is not None:
+            self.look_alikes = LookAlikes(self._new_exact_head(like)).to(self.template.device)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
         spectrum = self._spectrum(x, self.gamma or self._best_gamma(x, y, groups))
-        strength, calibration = self._tune(spectrum, y, groups)
-        self.chosen_strength = x.new_tensor(strength)
+        strength, calibration, left_out = self._tune(spectrum, y, groups)
+        self.chosen_strength, self._left_out_logits = (
+            x.new_tensor(strength),
+            left_out * calibration.factor + calibration.offsets,
+        )
         weights = spectrum.to_weights @ (_projected(spectrum, y) / (spectrum.values[:, None] + strength))
         return weights * calibration.factor, calibration.offsets
 
@@ -95,16 +168,16 @@ class KernelRidge(KernelMachine):
             self._set_gamma(gamma, compared)
             return self._tune(self._exact_spectrum(compared), y[rows], None if groups is None else groups[rows])[1].loss
 
-        return min(_GAMMAS, key=loss)
+        return min(_GAMMAS if self.invariance is None and self.by_block is None else _NARROW_GAMMAS, key=loss)
 
-    def _tune(self, spectrum: Spectrum, y: Tensor, groups: Tensor | None) -> tuple[float, Calibration]:
-        """The strength with the least left-out error, and what calibrates its scores."""
+    def _tune(self, spectrum: Spectrum, y: Tensor, groups: Tensor | None) -> tuple[float, Calibration, Tensor]:
+        """The strength with the least left-out error, what calibrates its scores, and those of each row left out."""
         projected = _projected(spectrum, y)
         targets = spectrum.basis.new_zeros(len(y), projected.shape[1]).scatter_(1, y[:, None], 1)
 
         has_classmates = y.bincount()[y] > 1  # any other row is wrong whenever it is left out, and tells nothing
         if not has_classmates.any():
-            return self.strength or _UNTUNED_STRENGTH, Calibration(_UNTUNED_FACTOR, 0.0, 0.0)
+            return self.strength or _UNTUNED_STRENGTH, Calibration(_UNTUNED_FACTOR, 0.0, 0.0), targets
 
         def errors(strength: float) -> Tensor:
             shrinkage = spectrum.values / (spectrum.values + strength)
@@ -114,7 +187,8 @@ class KernelRidge(KernelMachine):
         labels = y[has_classmates]
         weights = class_weights(labels)[labels, None] if self.balanced else 1.0
         strength = self.strength or min(_STRENGTHS, key=lambda value: float((errors(value).square() * weights).sum()))
-        return strength, calibrate(targets[has_classmates] - errors(strength), labels, self.balanced)
+        targets[has_classmates] -= errors(strength)
+        return strength, calibrate(targets[has_classmates], labels, self.balanced), targets
 
 
 def left_out_errors(basis: Tensor, shrinkage: Tensor, residuals: Tensor, groups: Tensor | None) -> Tensor:

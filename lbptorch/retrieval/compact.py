@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lbptorch.functional.distance import Neighbours, pairwise_distance
+from lbptorch._utils.devices import with_float64
+from lbptorch.functional.distance import Neighbours, as_features, pairwise_distance
 from lbptorch.functional.labels import Labels, as_labels, sample_rows
 from lbptorch.kernels.top_k import stable_order
 from lbptorch.learn.base import in_parts
+from lbptorch.learn.invariance import Invariance
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.transforms import Hellinger, PCAWhitening, Pipeline, Standardize
 from lbptorch.retrieval.index import Exclude, Index
@@ -21,18 +23,33 @@ ROWS_FOR_EMBEDDING = 4096
 class CompactIndex(Index):
     """Searches whitened principal components of the histograms' square roots. It uses no labels.
 
-    Each query is averaged with its ``expansion`` nearest rows and asked again. A row's distance is the smaller
-    of the two, so a copy of the query still comes first. ``add`` keeps the embedding that ``fit`` learnt.
+    Each query is averaged with its ``expansion`` nearest rows and asked again. A row's distance is the smaller of the
+    two, but the nearest row stays first, so that a changed copy finds its original. ``add`` keeps the embedding that
+    ``fit`` learnt.
+
+    Args:
+        dimensions: of the embedding.
+        power: of each component's standard deviation, by which it is divided. By default 0.5, or 0.25 after ``changes``.
+        expansion: 0 asks only once.
     """
 
-    def __init__(self, dimensions: int = 128, power: float = 0.5, expansion: int = 5) -> None:
+    def __init__(self, dimensions: int = 128, power: float | None = None, expansion: int = 5) -> None:
         super().__init__("l2")
         self.dimensions, self.power, self.expansion = dimensions, power, expansion
-        self.embedding = Pipeline([Hellinger(), Standardize(), PCAWhitening(dimensions, power)])
+        self.embedding = Pipeline([Hellinger(), Standardize(), PCAWhitening(dimensions, power or 0.0)])
 
-    def fit_in_batches(self, sample: Tensor, batches: Iterable[Tensor], y: Labels | None = None) -> Self:
+    def fit(
+        self, x: Tensor, y: Labels | None = None, groups: Labels | None = None, changes: Tensor | None = None
+    ) -> Self:
+        """As :meth:`Index.fit`. The embedding all but ignores the ``changes`` that :class:`Jittered` shows."""
+        with self._given(changes):
+            return super().fit(x, y, groups)
+
+    def fit_in_batches(
+        self, sample: Tensor, batches: Iterable[Tensor], y: Labels | None = None, changes: Tensor | None = None
+    ) -> Self:
         """Fit on features too large for memory: the embedding is learnt on ``sample``, then fed the batches."""
-        self.embedding.fit(sample)
+        self._fit_embedding(sample, changes)
         rows = torch.cat([self._embed(batch.to(sample.device)) for batch in batches])
         self._store(rows, None if y is None else as_labels(y, rows))
         self.template, self.groups = sample.new_empty(0, *sample.shape[1:]), self.labels[:0]
@@ -43,7 +60,25 @@ class CompactIndex(Index):
         return super().add(x, y)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
-        self.fit_in_batches(x[sample_rows(len(x), ROWS_FOR_EMBEDDING, x.device)], [x], y)
+        self.fit_in_batches(x[sample_rows(len(x), ROWS_FOR_EMBEDDING, x.device)], [x], y, self._changes)
+
+    def _fit_embedding(self, sample: Tensor, changes: Tensor | None) -> None:
+        roots, standardize, whitening = self.embedding.steps
+        whitening.power = (0.5 if changes is None else 0.25) if self.power is None else self.power
+        if changes is None:
+            self.embedding.fit(sample)
+            return
+        device, sample = sample.device, as_features(sample).to(with_float64(sample.device))
+        standardize.fit(roots.fit(sample)(sample))
+
+        def scaled(x: Tensor) -> Tensor:
+            return standardize(roots(x)).flatten(1)
+
+        invariance = Invariance.of(changes, scaled, sample, None)
+        whitening.fit(invariance(scaled(sample)).view_as(sample))
+        whitening.projection = invariance(whitening.projection.T).T.contiguous()  # both are linear
+        self.embedding.template = sample.new_empty(0, *sample.shape[1:])
+        self.embedding.to(device)
 
     def _embed(self, x: Tensor) -> Tensor:
         return in_parts(self.embedding, x)
@@ -54,7 +89,10 @@ class CompactIndex(Index):
         first = super()._search(rows, self.expansion, exclude)
         cosines = (1 - first.distances.square() / 2).clamp(min=0)
         expanded = F.normalize(rows + (self.gallery[first.indices] * cosines[..., None]).sum(1))
-        return _merged(first, super()._search(expanded, k, exclude))
+        again = super()._search(expanded, k, exclude)
+        least = again.distances[:, 0].nextafter(again.distances.new_zeros(()))
+        first.distances[:, 0] = first.distances[:, 0].minimum(least)
+        return _merged(first, again)
 
 
 class ClassAwareIndex(CompactIndex):

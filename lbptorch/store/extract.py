@@ -55,7 +55,7 @@ def extract(
 
     Args:
         images: whatever :func:`open_dataset` takes or gives.
-        features: the descriptor; by default :func:`color_texture`.
+        features: the descriptor; by default that of the store, or :func:`color_texture` for a new one.
         device: by default the ``fabric``'s, or else the current CUDA device if there is one.
         prune: allow a run that removes more than half of the stored rows.
         fabric: a launched ``lightning.Fabric``, to share the work among its processes.
@@ -81,7 +81,7 @@ def extract(
 
     def prepare() -> Plan:
         reading = _reading(images.reading if isinstance(images, Collection) else None, asked, source, earlier)
-        header = _header(source, features or default_features(reading.other_bands), reading, opening)
+        header = _header(source, features or _default_for(reading, earlier), reading, opening)
         manifest.update(lock.enter_context(_claim(folder, header)))
         losses.check_same_images(folder, manifest, header["root"], isinstance(images, Dataset))
         if header["root"] and header["root"] == manifest["root"]:
@@ -93,7 +93,7 @@ def extract(
     with ExitStack() as lock:
         plan = by_the_first(processes, prepare)
         own = plan.missing[processes.global_rank :: processes.world_size]
-        descriptor = features or default_features(from_settings(plan.header["reading"]).other_bands)
+        descriptor = features or from_settings(plan.header["descriptor"])
         shows = progress and processes.global_rank == 0
         for share in by_each(processes, lambda: job.work(plan, own, descriptor, device, shows) if own else {}):
             results.update(share)
@@ -115,6 +115,11 @@ def _reading(own: Reading | None, asked: Reading, source: Collection | Stream, m
             reading = reading.but(value_range=earlier.value_range, guessed=True)
     reading.point_out_guess()
     return reading
+
+
+def _default_for(reading: Reading, manifest: Any) -> Descriptor:
+    """A store goes on with the descriptor that it was begun with."""
+    return default_features(reading.other_bands) if manifest is None else from_settings(manifest["descriptor"])
 
 
 def _header(source: Collection | Stream, features: Descriptor, reading: Reading, opening: Any) -> dict[str, Any]:

@@ -74,10 +74,13 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
     @cached_property
     def collection(self) -> Collection:
         """The path, label, split and group of each row. It gives the images too, if ``has_images``."""
-        root, items = (
-            self.manifest["root"],
-            [item for listed in self.manifest["shards"] for item in self._items(listed)],
-        )
+        return self._collection_of([item for listed in self.manifest["shards"] for item in self._items(listed)])
+
+    def collection_at(self, rows: Sequence[int]) -> Collection:
+        return self._collection_of(self.items_at(rows))
+
+    def _collection_of(self, items: list[Item]) -> Collection:
+        root = self.manifest["root"]
         found = Collection(root if is_url(root) else Path(root), items, self.classes, "store", reading=self.reading)
         if not root:
             return replace(found, reader=_Gone())

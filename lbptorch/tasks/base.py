@@ -18,6 +18,7 @@ from lbptorch.learn.resizing import steps_in, steps_of
 from lbptorch.learn.storage import from_settings, to_settings
 from lbptorch.tasks import checkpoints
 from lbptorch.tasks.batches import each_loader, unpacked
+from lbptorch.tasks.changes import ChangedCopies
 from lbptorch.tasks.distributed import SamplePlaces, gather_in_order
 
 
@@ -63,7 +64,14 @@ class Task(LightningModule):
     def is_fitted(self) -> bool:
         raise NotImplementedError
 
-    def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
+    @property
+    def jitters(self) -> bool:
+        """Whether the fit takes the features of changed copies."""
+        raise NotImplementedError
+
+    def fit_features(
+        self, x: Tensor, y: Any = None, groups: Tensor | None = None, changes: Tensor | None = None
+    ) -> None:
         raise NotImplementedError
 
     def start_scoring(self) -> None:
@@ -98,6 +106,7 @@ class Task(LightningModule):
     def on_train_epoch_start(self) -> None:
         self.classes, self._fingerprint = self._given_classes or self.classes, self._given_fingerprint
         self._training_places, self._collected = SamplePlaces(self.trainer, self.trainer.train_dataloader), []
+        self._changes = ChangedCopies(self.trainer.train_dataloader)
         if self._follows_data:
             self._follow(getattr(_dataset(self.trainer.train_dataloader), "reading", self.preparer.reading))
         self._note_transforms(self.trainer.train_dataloader)
@@ -113,12 +122,15 @@ class Task(LightningModule):
         numbers: list[Any] = [column for column in given if column is not None and given[0] is not None]
         features = self.parts()["features"]
         with torch.no_grad(), evaluating(features), explaining(features, images):
-            rows = features(self.at_depth(images))
-        places, count = self._training_places.next(len(rows))
+            rows = features(images := self.at_depth(images))
+            places, count = self._training_places.next(len(rows))
+            if self.jitters:
+                self._changes.add(features, images, places)
         self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers))])
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
             columns, self._collected = gather_in_order(self._collected), []
-            self.fit_features(*(column.to(self.device) for column in columns))
+            changes = self._changes.gathered() if self.jitters else None
+            self.fit_features(*(column.to(self.device) for column in columns), changes=changes)  # type: ignore[misc]
             self._step_optimizer()
             self.trainer.should_stop = True
         return None

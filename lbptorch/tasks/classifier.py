@@ -118,8 +118,14 @@ class Classifier(Task):
     def is_fitted(self) -> bool:
         return getattr(self.model.head, "is_fitted", True)
 
-    def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
-        self.model.fit_features(x, y, groups)
+    @property
+    def jitters(self) -> bool:
+        return self.model.jitters
+
+    def fit_features(
+        self, x: Tensor, y: Any = None, groups: Tensor | None = None, changes: Tensor | None = None
+    ) -> None:
+        self.model.fit_features(x, y, groups, changes)
         rows = sample_rows(len(x), ROWS_AT_ONCE, x.device)
         scores = self.model.head_scores(x[rows] if self.model.selector is None else self.model.selector(x[rows]))
         found = {"loss": self._loss_of(scores, y[rows])} | label_scores(scores.argmax(1).cpu(), y[rows].cpu())

@@ -35,5 +35,7 @@ def gather_in_order(batches: Sequence[Sequence[Tensor]]) -> list[Tensor]:
     if distributed.is_available() and distributed.is_initialized():
         everyone = [None] * distributed.get_world_size()
         distributed.all_gather_object(everyone, joined)
-    places, *columns = map(torch.cat, zip(*everyone, strict=True))
+    if not any(everyone):
+        return []
+    places, *columns = map(torch.cat, zip(*filter(None, everyone), strict=True))  # a process may have none
     return columns if len(everyone) == 1 else [column[places.argsort()] for column in columns]

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lbptorch.descriptors.recipe import color_texture
+from lbptorch.descriptors.recipe import color_texture, suits_jitter
 from lbptorch.engine.inputs import Images
 from lbptorch.functional.distance import Neighbours
 from lbptorch.learn.reading import Reading
@@ -40,8 +40,14 @@ class Retriever(Task):
     def is_fitted(self) -> bool:
         return self.index.is_fitted
 
-    def fit_features(self, x: Tensor, y: Any = None, groups: Tensor | None = None) -> None:
-        self.index.fit(x, y, groups)
+    @property
+    def jitters(self) -> bool:
+        return type(self.index) is CompactIndex and suits_jitter(self.features)
+
+    def fit_features(
+        self, x: Tensor, y: Any = None, groups: Tensor | None = None, changes: Tensor | None = None
+    ) -> None:
+        self.index.fit(x, y, groups, **{} if changes is None else {"changes": changes})
 
     def forward(self, images: Images) -> Neighbours:
         return self.index.search(self.features(self.at_depth(images)), self.k)

@@ -1,6 +1,7 @@
 """Answers queries from a feature store, and scores one."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor
 from lbptorch._utils.checks import check_choice, check_count
 from lbptorch._utils.devices import CPU, Device, chosen_device
 from lbptorch._utils.paths import PathLike
+from lbptorch.data.collection import Collection
 from lbptorch.data.images import ImageError, joined_errors
 from lbptorch.data.queries import describe_queries
 from lbptorch.data.recognize import Source
 from lbptorch.descriptors.join import Join
+from lbptorch.descriptors.recipe import suits_jitter
 from lbptorch.functional.distance import Neighbours
 from lbptorch.functional.labels import sample_rows
 from lbptorch.kernels.metrics import METRICS
@@ -22,10 +25,12 @@ from lbptorch.retrieval.groups import Apart
 from lbptorch.store.features import FeatureStore
 from lbptorch.store.manifest import INDEX_GLOB
 from lbptorch.store.shards import short_hash
+from lbptorch.workflows.changes import changes_from_store
 
 RANKINGS = ("auto", "compact", "class-aware", *METRICS)
 
 _MOST_CLASS_AWARE_ROWS = 200_000
+_STRETCHES, _ROWS_IN_A_STRETCH = 32, 256
 
 
 class Hit(NamedTuple):
@@ -48,7 +53,8 @@ def search_store(
     ``ranking`` is ``"compact"`` (:class:`CompactIndex`), ``"class-aware"`` (:class:`ClassAwareIndex`), or a metric
     to compare the stored histograms by. ``"auto"`` uses no labels: it is compact for a :class:`Join`, such as the
     default descriptor, and ``"intersection"`` otherwise. An index is built on first use and kept in the store's
-    folder. The ``queries`` and ``choices`` are as for :func:`predict_files`.
+    folder. For the default descriptor it also learns from changed copies of some images, if they can still be read.
+    The ``queries`` and ``choices`` are as for :func:`predict_files`.
     """
     found, errors = search_readable(store, queries, k, ranking=ranking, device=device, **choices)
     if errors:
@@ -135,14 +141,30 @@ def _opened(store: PathLike | FeatureStore) -> FeatureStore:
 
 def _index(store: FeatureStore, ranking: str, device: torch.device) -> CompactIndex:
     index = ClassAwareIndex() if ranking == "class-aware" else CompactIndex()
-    # Shards are named after their content, so an index is never used for other rows than its own.
-    files = [shard["file"] for shard in store.manifest["shards"]]
-    identity = MODEL_VERSION, to_settings(index), store.classes, files
-    path = store.path / INDEX_GLOB.replace("*", short_hash(identity))
+
+    def path(has_changes: bool) -> Path:
+        # Shards are named after their content, so an index is never used for other rows than its own.
+        files = [shard["file"] for shard in store.manifest["shards"]]
+        identity = MODEL_VERSION, to_settings(index), store.classes, files, has_changes
+        return store.path / INDEX_GLOB.replace("*", short_hash(identity))
+
+    jitters = ranking == "compact" and suits_jitter(store.descriptor)
     with suppress(OSError, ValueError):  # one that is damaged is built again
-        return type(index).load(path, device)
+        return type(index).load(path(jitters), device)
+    changes = changes_from_store(store, _some_images(store), device) if jitters else None
+    if jitters and changes is None:
+        with suppress(OSError, ValueError):
+            return type(index).load(path(False), device)
     sample = store.features(sample_rows(len(store), ROWS_FOR_EMBEDDING, CPU)).to(device)
-    index.fit_in_batches(sample, store.shards(), store.collection.labels if ranking == "class-aware" else None)
+    index.fit_in_batches(sample, store.shards(), store.collection.labels if ranking == "class-aware" else None, changes)
     with suppress(OSError, ValueError):  # a read-only store is searched all the same
-        index.save(path)
+        index.save(path(changes is not None))
     return index
+
+
+def _some_images(store: FeatureStore) -> Collection:
+    """Of a large store only some stretches, since an archive is read from its start."""
+    if len(store) <= _STRETCHES * _ROWS_IN_A_STRETCH:
+        return store.collection
+    starts = [stretch * len(store) // _STRETCHES for stretch in range(_STRETCHES)]
+    return store.collection_at([start + row for start in starts for row in range(_ROWS_IN_A_STRETCH)])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,10 +21,12 @@ from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.storage import to_settings
 from lbptorch.store.features import FeatureStore
 from lbptorch.store.manifest import is_store
+from lbptorch.workflows.changes import changes_from_store, describe_changes
 from lbptorch.workflows.methods import method_named
 from lbptorch.workflows.predict import likeliest
 
 Features = Callable[[Sequence[int]], Tensor]  # of some rows
+Changes = Callable[[Collection], Tensor | None]  # of jittered copies of some of these images
 
 
 class Scored(NamedTuple):
@@ -66,6 +69,7 @@ def train(
     method: str | ImageClassifier = "default",
     *,
     backbone: str | None = None,
+    fixed_camera: bool = False,
     test_fraction: float | None = None,
     folds: int | None = None,
     seed: int = 0,
@@ -83,6 +87,8 @@ def train(
             ``"palai"``; or a classifier of your own.
         backbone: the name of a timm network, such as ``"resnet50.a1_in1k"``. Its frozen features join the default
             method's, and the weight of each is chosen on the training images.
+        fixed_camera: for a rig in which nothing turns and the light stays the same. No change is then ignored, and
+            each histogram gets a weight that is learnt on the training images. The head must be :class:`KernelRidge`.
         test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
         folds: instead, split all images into this many parts, and score each with a fit on the others.
         balanced: make every class count equally, however few images it has. The head must be :class:`KernelRidge`.
@@ -98,18 +104,23 @@ def train(
         raise TypeError(f"method must be a name or an ImageClassifier(features, head), got {type(model).__name__}")
     if folds is not None and (test_fraction is not None or folds < 2):
         raise ValueError(f"give either a test fraction or at least 2 folds; got {test_fraction} and {folds}")
-    if balanced:
+    for name in [name for name, is_asked in (("balanced", balanced), ("for a fixed camera", fixed_camera)) if is_asked]:
         if not isinstance(model.head, KernelRidge):
             raise ValueError(
-                f"only a KernelRidge can be balanced, as in the default method, not a {type(model.head).__name__}"
+                f"only a KernelRidge can be {name}, as in the default method, not a {type(model.head).__name__}"
             )
+    if balanced:
         model.head.balanced = True
     target, home = chosen_device(device), device_of(model)
-    found, features = _described(data, opening, model, test_fraction, folds, target, progress)
+    found, features, changes = _described(data, opening, model, test_fraction, folds, target, progress)
     model.classes = list(found.classes)
+    if fixed_camera:
+        model.fix_camera()
 
     def fit(rows: Sequence[int]) -> int:
-        model.fit_features(features(rows).to(target), found.labels[list(rows)], found.subset(rows).units)
+        images = found.subset(rows)
+        changed = changes(images) if model.jitters else None
+        model.fit_features(features(rows).to(target), found.labels[list(rows)], images.units, changed)
         return len(rows)
 
     if folds is None:
@@ -144,7 +155,7 @@ def _described(
     folds: int | None,
     device: torch.device,
     progress: bool,
-) -> tuple[Collection, Features]:
+) -> tuple[Collection, Features, Changes]:
     """The images that are used, with their copies known, and their features. The model is told how they were made."""
     if isinstance(data, (str, os.PathLike)) and is_store(data):
         data = FeatureStore(data)
@@ -164,16 +175,17 @@ def _described(
         if not is_default(model.features) and to_settings(model.features) != to_settings(store.descriptor):
             raise ValueError(f"{store.path} holds other features than this method's; extract with the same method")
         model.features, model.reading, model.resizing = store.descriptor, found.reading, store.resizing
-        return found.with_contents([store.contents[row] for row in rows]), lambda own: store.features(
-            [rows[r] for r in own]
-        )
+        found = found.with_contents([store.contents[row] for row in rows])
+        changes = partial(changes_from_store, store, device=device, progress=progress)
+        return found, lambda own: store.features([rows[r] for r in own]), changes
     model.reading, model.resizing = found.reading.continuing(model.reading), tuple(found.resizing)
     found = replace(found, reading=model.reading)
     model.reading.point_out_guess()
     if is_default(model.features) and model.reading.other_bands:
         model.features = default_features(model.reading.other_bands)
     x, contents = describe_with_contents(found, model.all_features(), device, progress)
-    return found.with_contents(contents), lambda own: x if len(own) == len(x) else x[list(own)]
+    changes = partial(describe_changes, features=model.all_features(), device=device, progress=progress)
+    return found.with_contents(contents), lambda own: x if len(own) == len(x) else x[list(own)], changes
 
 
 def _usable_rows(found: Collection, test_fraction: float | None, folds: int | None) -> list[int]:

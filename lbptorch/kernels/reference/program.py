@@ -130,7 +130,9 @@ class _Planes:
             for operand in {operand for operand in one.operands if last_use[operand] == place}:
                 del values[operand]
         count, _, height, width = self.like.shape
-        return values[place] if read else _within(values[place].expand(count, len(steps), height, width), _WHOLE, margins)
+        return (
+            values[place] if read else _within(values[place].expand(count, len(steps), height, width), _WHOLE, margins)
+        )
 
     def stacked(self, numbers: Sequence[int]) -> tuple[Tensor, Margins]:
         runs = [list(run) for _, run in groupby((self.planes[number] for number in numbers), lambda one: id(one.among))]
@@ -186,9 +188,7 @@ def _within(values: Tensor, own: Margins, margins: Margins, rows: int = 0, colum
 def _by_cell(values: Tensor, tasks: list[Task], planes: _Planes) -> Tensor:
     """(N, tasks, cells, keys) counts, or (N, tasks, cells, 1) sums."""
     margins, cells, keys = tasks[0].margins, tasks[0].cells(planes.batch.pooled), tasks[0].keys or 1
-    cell, counted = (
-        _within(one, _WHOLE, margins) for one in cell_map(planes.like.shape[2:], cells, values.device)
-    )
+    cell, counted = (_within(one, _WHOLE, margins) for one in cell_map(planes.like.shape[2:], cells, values.device))
     if tasks[0].selected >= 0:
         counted = counted & (_within(*planes.stacked([task.selected for task in tasks]), margins) != 0)
     slots, votes = (cell * keys + values, counted.int()) if tasks[0].keys else (cell, values.long() * counted)

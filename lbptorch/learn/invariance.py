@@ -1,0 +1,74 @@
+"""Shrinks the directions in which changed copies of an image differ from it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lbptorch._utils.devices import CPU
+from lbptorch.learn.base import Fitted
+
+_DIRECTIONS = 256
+_ORIGINALS_AT_ONCE = 64
+_STEEPNESS = 1.25
+_NOTICEABLE = 1e-3  # of the rows' total variance
+_LEAST_FACTOR = 1e-4  # a smaller one would be lost in rounding
+
+
+class Invariance(Fitted):
+    """Takes flat rows whose total variance is about 1. Make it with :meth:`of`."""
+
+    directions: Tensor
+    shrinkage: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("directions", "shrinkage")
+
+    @classmethod
+    def of(cls, changes: Tensor, scaled: Callable[[Tensor], Tensor], x: Tensor, y: Tensor | None) -> "Invariance":
+        """``changes`` is (images, 1 + copies, …): the features of each original, and then those of its copies.
+
+        With labels, a direction shrinks by how far the changes exceed what the images of a class differ by anyway.
+        So little is lost on photographs, which vary in every way, and much is ignored on samples from a fixed rig.
+        """
+        if changes.ndim != x.ndim + 1 or changes.shape[1] < 2 or changes.shape[2:] != x.shape[1:]:
+            raise ValueError(
+                f"changes must have the shape (images, 1 + copies, {', '.join(map(str, x.shape[1:]))}), as Jittered "
+                f"gives; got {tuple(changes.shape)}"
+            )
+        differences = x.new_empty(len(changes), changes.shape[1] - 1, scaled(x[:1]).shape[1])
+        for part, own in zip(changes.split(_ORIGINALS_AT_ONCE), differences.split(_ORIGINALS_AT_ONCE), strict=True):
+            rows = scaled(part.flatten(0, 1).to(x)).unflatten(0, part.shape[:2])
+            torch.sub(rows[:, 1:], rows[:, :1], out=own)
+        found = cls()
+        found.directions, energies = _leading_directions(differences.flatten(0, 1))
+        if y is not None and len(y) > len(y.unique()):
+            usual = _variance_within_classes(torch.cat([scaled(part) @ found.directions.T for part in x.split(256)]), y)
+            factors = (usual / energies).clamp(max=1) ** _STEEPNESS
+        else:
+            factors = (1 + energies / _NOTICEABLE).rsqrt()
+        found.shrinkage, found.template = (
+            1 - factors.clamp(min=_LEAST_FACTOR),
+            differences.new_empty(0, differences.shape[2]),
+        )
+        return found
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows - (rows @ self.directions.T * self.shrinkage) @ self.directions
+
+
+def _leading_directions(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """And the mean square along each, by a randomised decomposition with a fixed seed."""
+    count = min(_DIRECTIONS, *rows.shape)
+    mixes = torch.randn(len(rows), count, generator=torch.Generator().manual_seed(0), device=CPU).to(rows)
+    spanning = torch.linalg.qr(rows @ (rows.T @ mixes)).Q.T @ rows
+    squares, vectors = torch.linalg.eigh(spanning.double() @ spanning.T.double())
+    is_there = squares > 1e-9 * squares[-1]
+    return F.normalize(vectors[:, is_there].T.to(rows) @ spanning), (squares[is_there] / len(rows)).to(rows)
+
+
+def _variance_within_classes(rows: Tensor, y: Tensor) -> Tensor:
+    sizes = y.bincount()
+    means = rows.new_zeros(len(sizes), rows.shape[1]).index_add_(0, y, rows) / sizes.clamp(min=1)[:, None]
+    return (rows - means[y]).square().sum(0) / (len(y) - sizes.count_nonzero())
