@@ -21,7 +21,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf", "az":
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "last_modified", "generation", "blob_id", "mtime")
 _CHAIN = re.compile(r"((?:\w+::)*)(https?://[^?]*|.*?)(\?.*|::[a-z].*|)", re.DOTALL)
 _MAGIC = re.compile(r"[*?\[]|\{.*(?:,|\.\.).*\}")
-_SILENCE_SECONDS, _BUFFER_BYTES, _RANGE_BYTES, _FETCHED_WHOLE_BYTES = 120, 2**18, 2**18, 2**26
+_SILENCE_SECONDS, _BUFFER_BYTES, _RANGE_BYTES, _FETCHED_WHOLE_BYTES = 120, 2**20, 2**18, 2**26
 
 
 class SourceError(OSError):
@@ -138,10 +138,10 @@ def read_bytes(location: str) -> bytes:
 
 
 @contextmanager
-def opened_in_order(location: str) -> Iterator[io.BufferedReader]:
+def opened_in_order(location: str, skips_most: bool = False) -> Iterator[io.BufferedReader]:
     """To be read from start to end. Over HTTP that is one request, which any server can answer."""
     if not is_url(location):
-        with open(location, "rb", buffering=_BUFFER_BYTES) as file:  # noqa: PTH123
+        with open(location, "rb", buffering=-1 if skips_most else _BUFFER_BYTES) as file:  # noqa: PTH123
             yield file  # type: ignore[misc]
         return
     system, path = _file_system(location)

@@ -65,7 +65,7 @@ class Fields:
     def item(self, record: Mapping[str, Any], name: str | None, otherwise: str, position: int) -> Item:
         """Its path is the field that the user named for it, or ``name``, or any that fits, or ``otherwise``."""
         chosen = self.chosen(tuple(record))
-        path, label, split, group = (_text(record[own[0]]) if own else None for own in chosen.values())
+        path, label, split, group = [_text(record[own[0]]) if own else None for own in chosen.values()]
         if len(chosen["group"]) > 1:
             raise LayoutError(  # linking rows by any of them, as in a list, would take all rows at once
                 f"{self.source} has more than one column for the group, {' and '.join(chosen['group'])}; "
@@ -105,5 +105,5 @@ def with_json_spread(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def _text(value: Any) -> str | None:
     if isinstance(value, bytes):
-        return value.decode("utf-8-sig", "surrogateescape").strip()
+        return value.decode("utf-8", "surrogateescape").strip("\ufeff \t\r\n")
     return None if value is None else str(value.tolist() if hasattr(value, "tolist") else value)

@@ -32,19 +32,19 @@ _PAX_FIELD = re.compile(rb"(?:^|\n)\d+ (path|size)=([^\n]*)")
 
 
 def scan(location: str, fields: Fields, with_images: bool) -> Iterator[Sample]:
-    with _opened(location, scattered=False) as file:
+    with _opened(location, scattered=False, skips_most=not with_images) as file:
         yield from samples_of(_members(file, 0, with_images), fields)
 
 
 def read(location: str, fields: Fields, positions: Sequence[int], scattered: bool) -> Iterator[Sample]:
-    with _opened(location, scattered) as file:
+    with _opened(location, scattered, skips_most=True) as file:
         for position in positions:
             _skip(file, position - file.tell())
             yield from samples_of(islice(_members(file, position, with_images=True), 1), fields)
 
 
 @contextmanager
-def _opened(location: str, scattered: bool) -> Iterator[IO[bytes]]:
+def _opened(location: str, scattered: bool, skips_most: bool) -> Iterator[IO[bytes]]:
     if scattered:
         with opened_anywhere(location, scattered) as plain:
             if plain.read(3) in _COMPRESSIONS:
@@ -54,7 +54,10 @@ def _opened(location: str, scattered: bool) -> Iterator[IO[bytes]]:
                 )
             yield plain
     else:
-        with opened_in_order(location) as file, _COMPRESSIONS.get(file.peek(3)[:3], nullcontext)(file) as plain:
+        with (
+            opened_in_order(location, skips_most) as file,
+            _COMPRESSIONS.get(file.peek(3)[:3], nullcontext)(file) as plain,
+        ):
             yield plain
 
 
@@ -82,7 +85,8 @@ def _members(file: IO[bytes], position: int, with_images: bool) -> Iterator[Memb
         name = tidy_name(extended.get(b"path", raw_name).decode("utf-8", "surrogateescape"))
         is_file, padded, content = kind in tarfile.REGULAR_TYPES, size + -size % _BLOCK, b""
         if name and is_file and is_needed(name, size, with_images):
-            content = _exactly(file, padded)[:size]
+            content = _exactly(file, size)
+            file.read(padded - size)
         else:
             _skip(file, padded)
         if name and (is_file or kind in _LINKS):
