@@ -40,7 +40,7 @@ class Join(Descriptor):
 
     @property
     def is_declared(self) -> bool:
-        return run.untraced(_runs_as_one, self, self._version())
+        return run.untraced(_runs_as_one, self, self._revision())
 
     @property
     def backend(self) -> str:  # type: ignore[override]
@@ -60,7 +60,7 @@ class Join(Descriptor):
     def histograms(self, images: Images, mask: Images | None, windows: Windows | None) -> Tensor:
         if self.is_declared:
             return super().histograms(images, mask, windows)
-        dim, sizes = -2 if windows is None else -4, run.untraced(_sizes, self, self._version())
+        dim, sizes = -2 if windows is None else -4, run.untraced(_sizes, self, self._revision())
         found, computed, first = [], [], 0
         for part, size in zip(self.parts, sizes[1:], strict=True):
             if self.keep is None or any([first <= position < first + size for position in self.keep]):  # noqa: C419
@@ -71,9 +71,9 @@ class Join(Descriptor):
         positions = None if self.keep is None else [computed.index(position) for position in self.keep]
         return picked(side_by_side(found, sizes[0], dim), positions, dim)
 
-    def _version(self) -> Hashable:
+    def _revision(self) -> Hashable:
         parts: Any = self._modules["parts"]  # the attribute takes microseconds
-        return self._changes, *[part._version() for part in parts._modules.values()]
+        return self._changes, *[part._revision() for part in parts._modules.values()]
 
     def _all_rows(self, channels: int | None = None) -> tuple[Row, ...]:
         return tuple(row for part in self.parts for row in part._rows())

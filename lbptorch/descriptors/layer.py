@@ -49,7 +49,7 @@ class Declaring(Configured):
         """Of the images, if the counts depend on that."""
         return None
 
-    def _version(self) -> Hashable:
+    def _revision(self) -> Hashable:
         return self._changes
 
     def _all_rows(self, channels: int | None = None) -> tuple[Row, ...]:
@@ -60,13 +60,13 @@ class Declaring(Configured):
         return self._all_rows(channels)
 
     def _text(self, images: Images) -> str:
-        return run.untraced(_text_of, self, self._channels(images), self._version())
+        return run.untraced(_text_of, self, self._channels(images), self._revision())
 
     def _bins_for(self, channels: int | None) -> int:
         return max(count.bins for count, _ in self._all_rows(channels))
 
     def _remembered(self, what: Hashable, make: Callable[[], T]) -> T:
-        if (key := (what, self._version())) not in self._known:
+        if (key := (what, self._revision())) not in self._known:
             self._known[key] = make()
         return self._known[key]
 

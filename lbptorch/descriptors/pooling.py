@@ -47,7 +47,7 @@ class Pooling(HistogramLayer):
     def _as_channels(self, histograms: Tensor, batch: Tensor) -> Tensor:
         """Of (N, histograms, rows, columns, bins), without the zeros that narrower ones end in."""
         maps, first = [], 0
-        runs = run.untraced(_runs_of_widths, self, self._channels(batch), self.counted._version())
+        runs = run.untraced(_runs_of_widths, self, self._channels(batch), self.counted._revision())
         for width, length in zip(runs[::2], runs[1::2], strict=True):
             maps.append(histograms[:, first : first + length, :, :, :width].permute(0, 1, 4, 2, 3).flatten(1, 2))
             first += length

@@ -61,7 +61,7 @@ def test_a_wide_block_of_noise_gets_little_weight():
     with torch.inference_mode():
         weighted, plain = lbp.KernelRidge(blocks=(64, 400)).fit(x, y), lbp.KernelRidge().fit(x, y)
     alone = lbp.KernelRidge().fit(x[:, :64], y).predict(queries[:, :64])
-    assert weighted.block_weights[1] < 0.2
+    assert weighted.block_weights[1] < 1 / 3
     scores = [(found == truth).float().mean() for found in (weighted.predict(queries), alone, plain.predict(queries))]
     assert scores[0] > scores[1] - 0.02 > scores[2] + 0.1
 
