@@ -7,7 +7,7 @@ import cv2
 import threadpoolctl
 import torch
 
-from benchmarks import accuracy, backbone, files, gpu_code, histograms, inputs, interfaces, learning, search
+from benchmarks import accuracy, backbone, files, gpu_code, histograms, inputs, interfaces, learning, robustness, search
 
 QUICK = {
     "histograms": histograms.against_peers,
@@ -30,6 +30,10 @@ SLOW = {
     "labelling": accuracy.labelling,
     "layer": accuracy.layer,
     "backbone": backbone.joined,
+    "clean": robustness.clean,
+    "changes": robustness.under_changes,
+    "resnet-changes": robustness.resnet_under_changes,
+    "copies": robustness.search,
 }
 
 if __name__ == "__main__":

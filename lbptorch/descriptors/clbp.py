@@ -13,7 +13,7 @@ class CLBP(OperatorDescriptor):
 
     With d for a neighbour less the centre, S is the riu2 code of ``d >= 0``, and M that of ``|d| >=`` the mean of |d|
     over all pixels that have a code. C is 1 where the centre is at least the image's mean. A pixel's bin is
-    ``(S × (P + 2) + M) × 2 + C``, so the result is (N, scales × planes, 2 (P + 2)²). Turning the image changes it little.
+    ``(S × (P + 2) + M) × 2 + C``, so the result is (N, scales × planes, 2 (P + 2)²). A turn changes it little.
 
     Args:
         space: a space of :func:`convert_color`, or None for the images' own channels. Floats are rounded to 8 bits.

@@ -61,7 +61,8 @@ class Join(Descriptor):
         if self.is_declared:
             return super().histograms(images, mask, windows)
         dim, sizes = -2 if windows is None else -4, run.untraced(_sizes, self, self._revision())
-        found, computed, first = [], [], 0
+        computed: list[int] = []
+        found, first = [], 0
         for part, size in zip(self.parts, sizes[1:], strict=True):
             if self.keep is None or any([first <= position < first + size for position in self.keep]):  # noqa: C419
                 is_custom = windows is None and type(part).forward is not Descriptor.forward

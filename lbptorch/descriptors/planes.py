@@ -74,7 +74,7 @@ class PlaneDescriptor(OnPlanes, Descriptor):
         by_plane = [self.counts_of(self._plane(number, channels)) for number in range(len(names))]
         shared = {"border": self.border, "grid": self.grid, "normalize": self.normalize}
         return [
-            count._replace(name=f"{name} {count.name}".strip(), **shared)  # type: ignore[arg-type]
+            count._replace(name=f"{name} {count.name}".strip(), **shared)
             for variant in zip(*by_plane, strict=True)
             for name, count in zip(names, variant, strict=True)
         ]

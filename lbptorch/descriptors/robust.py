@@ -17,7 +17,7 @@ _SIDES, _DIAGONALS = ((0, 1), (-1, 0), (0, -1), (1, 0)), ((-1, 1), (-1, -1), (1,
 class RobustLBP(Descriptor):
     """Joint codes of brightness and colour at four scales, which turns, light and compression change little.
 
-    Like :class:`CLBP` and :class:`MRELBP` it counts riu2 codes together with their contrast, on planes that are smoothed
+    Like :class:`CLBP` and :class:`MRELBP` it counts riu2 codes with their contrast, on planes that are smoothed
     to suit the radius. It needs no mean of the whole image, so the counts of cells and tiles add up to those of the
     image. One of its histograms does tell orientation. Images need 9 pixels a side; the histograms of radii 4 and 7 are
     empty below 11 and 19.
@@ -75,7 +75,8 @@ class _Scales:
 
     def ring(self, radius: int) -> list[Value]:
         """Eight neighbours, within a tenth of a pixel of the circle for each unit of its radius."""
-        values, step, ring = self.centre(radius), round(radius / 2**0.5), []
+        values, step = self.centre(radius), round(radius / 2**0.5)
+        ring: list[Value] = []
         for (row, column), (down, across) in zip(_SIDES, _DIAGONALS, strict=True):
             diagonal = values.at(step * down, step * across)
             if radius == 1:
@@ -119,7 +120,8 @@ def _of_brightness(luma: _Scales) -> dict[str, list[Code]]:
 def _of_colour(luma: _Scales, red: Value, green: Value, blue: Value) -> dict[str, list[Code]]:
     # Colours vary by fractions of a level, so their means are kept finer.
     opponents = {"U": _Scales(red - blue, 16), "V": _Scales(2 * green - red - blue, 16)}
-    chroma, codes = _Scales(spread_of([red, green, blue])), {}
+    chroma = _Scales(spread_of([red, green, blue]))
+    codes: dict[str, list[Code]] = {}
     for name, colour in opponents.items():
         codes |= {f"{name} r={radius} contrast": colour.with_contrast(radius, 4) for radius in (4, 7)}
         codes |= {f"Y,{name} r={radius}": [luma.signs(radius), colour.signs(radius)] for radius in (2, 4)}

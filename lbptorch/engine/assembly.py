@@ -49,7 +49,7 @@ class Assembly:
             outputs.setdefault(shared, []).append(Output(len(normalized), self._place(one.table)))
             normalized += [one.normalize] * (one.grid[0] * one.grid[1])
         tasks = [
-            Task(self._step(one.term), one.margins, tuple(own), one.keys, one.grid, self.planes.get(one.selected, -1))  # type: ignore[arg-type]
+            Task(self._step(one.term), one.margins, tuple(own), one.keys, one.grid, self.planes.get(one.selected, -1))
             for one, own in outputs.items()
         ]
         stages = tuple(map(self._step, self.stages))

@@ -33,7 +33,7 @@ def check_size(counts: Declared, size: Sequence[int], windows: Windows | None) -
         if count.least_side is not None and count.border == "valid":
             if size[0] < count.least_side or size[1] < count.least_side:
                 raise ValueError(
-                    f"an image of {size[0]}×{size[1]} is too small: this descriptor needs {count.least_side} pixels a side"
+                    f"an image of {size[0]}×{size[1]} is too small: it must have {count.least_side} pixels a side"
                 )
         elif any(reach) or count.grid != (1, 1):  # values alone can be counted even where there are none
             check_fits(size, reach, count.border, count.grid)

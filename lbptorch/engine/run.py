@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import starmap, zip_longest
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,8 +36,8 @@ def histograms(
     """
     batches, masks = as_batches(images, mask)
     if is_exporting_to_onnx():
-        plain, selected = declared(counts), [one.reshape(-1, *one.shape[-3:]) for one in masks] or [None] * len(batches)
-        chunks = map(Chunk, [one if one.ndim == 4 else one[None] for one in batches], selected)
+        plain, selected = declared(counts), [one.reshape(-1, *one.shape[-3:]) for one in masks]
+        chunks = starmap(Chunk, zip_longest([one if one.ndim == 4 else one[None] for one in batches], selected))
         found = _kept(_joined([histograms_of(chunk, plain, windows, "reference") for chunk in chunks]), plain)
     else:
         found = _histograms_op(batches, masks, counts, as_numbers(windows), backend)

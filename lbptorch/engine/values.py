@@ -17,8 +17,8 @@ class Value(Node):
     """A number, or a bit, for every pixel. It is only a description; :func:`plane` gives one to start from.
 
     Values can be added, subtracted, scaled by a number, and passed to ``abs``. Comparing them with ``>=``, ``>``,
-    ``<=`` or ``<`` gives a bit, and bits take ``~``, ``&`` and ``|``. A number that is added to a value or compared with
-    it is in 8-bit levels, whatever the dtype of the images. All of this is computed in integers, without rounding. Only
+    ``<=`` or ``<`` gives a bit, and bits take ``~``, ``&`` and ``|``. A number that is added to or compared with
+    a value is in 8-bit levels, whatever the images' dtype. All of this is computed in integers, without rounding. Only
     interpolation rounds unasked, and wherever that leaves a comparison in doubt, it is taken as a tie.
 
     >>> grey = plane("gray")

@@ -1,7 +1,7 @@
 """Sliding windows. Each pixel is counted once, in a cell, and a window is the sum of its cells."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,7 +24,8 @@ class Slide(NamedTuple):
         if not self.ceil_mode:
             return (room - self.size) // self.stride + 1
         # As in torch's pooling, but a window larger than the image is allowed; and each begins inside the image.
-        return torch.sym_min(torch.sym_max(room - self.size + self.stride - 1, 0), room - 1) // self.stride + 1
+        last: Any = torch.sym_min(torch.sym_max(room - self.size + self.stride - 1, 0), room - 1)
+        return last // self.stride + 1
 
     @property
     def cells_per_stride(self) -> int:

@@ -85,10 +85,10 @@ class ImageClassifier(Configured):
         """For a rig in which nothing changes: the next fit has no jitter, and learns a weight for each histogram."""
         if not isinstance(self.head, KernelRidge):
             raise ValueError(f"only a KernelRidge can weigh histograms, not a {type(self.head).__name__}")
-        blocks = self.head.blocks
-        if blocks is None and self.selector is None and isinstance(self.features, Descriptor):
-            blocks = [1] * len(self.features.names)
-        self.jitter, self.head = False, KernelRidge(**self.head.settings() | {"blocks": blocks})
+        settings = self.head.settings()
+        if self.head.blocks is None and self.selector is None and isinstance(self.features, Descriptor):
+            settings["blocks"] = [1] * len(self.features.names)
+        self.jitter, self.head = False, KernelRidge(**settings)
         return self
 
     @property

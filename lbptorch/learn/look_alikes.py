@@ -68,7 +68,7 @@ class LookAlikes(Fitted):
 
 
 def _confusions(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """For each pair of classes that both have rows: how many are expected to be taken for the other, and of how many."""
+    """For each pair of classes with rows: how many are expected to be taken for the other, and of how many."""
     classes = logits.shape[1]
     one_way = logits.new_zeros(classes, classes).index_add_(0, y, (logits - logits.gather(1, y[:, None])).sigmoid())
     counts = y.bincount(minlength=classes)

@@ -29,7 +29,7 @@ class CompactIndex(Index):
 
     Args:
         dimensions: of the embedding.
-        power: of each component's standard deviation, by which it is divided. By default 0.5, or 0.25 after ``changes``.
+        power: of each component's standard deviation, by which it is divided. None is 0.5, or 0.25 with ``changes``.
         expansion: 0 asks only once.
     """
 

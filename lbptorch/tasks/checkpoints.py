@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from lbptorch._utils.files import blaming, check_seal, checked_version, sealed
 from lbptorch._utils.modules import Configured
+from lbptorch.learn.invariance import Invariance
+from lbptorch.learn.look_alikes import LookAlikes
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.storage import from_settings, to_settings
 
@@ -75,7 +77,10 @@ def _tensors(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
 def _layers(task: nn.Module) -> dict[str, Any]:
     """The own settings of each lbptorch module, wherever it sits."""
     layers = {}
-    for name, module in task.named_modules():
+    made_by_fitting = {
+        part for one in task.modules() if isinstance(one, Invariance | LookAlikes) for part in one.modules()
+    }
+    for name, module in task.named_modules(made_by_fitting):
         if isinstance(module, Configured) and not isinstance(module, Reading):
             left_out = *module._modules, "classes", "resizing", "batched"
             layers[name] = {"type": type(module).__name__}

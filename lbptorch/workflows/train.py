@@ -176,8 +176,8 @@ def _described(
             raise ValueError(f"{store.path} holds other features than this method's; extract with the same method")
         model.features, model.reading, model.resizing = store.descriptor, found.reading, store.resizing
         found = found.with_contents([store.contents[row] for row in rows])
-        changes = partial(changes_from_store, store, device=device, progress=progress)
-        return found, lambda own: store.features([rows[r] for r in own]), changes
+        stored_changes = partial(changes_from_store, store, device=device, progress=progress)
+        return found, lambda own: store.features([rows[r] for r in own]), stored_changes
     model.reading, model.resizing = found.reading.continuing(model.reading), tuple(found.resizing)
     found = replace(found, reading=model.reading)
     model.reading.point_out_guess()

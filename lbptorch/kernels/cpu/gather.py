@@ -13,7 +13,7 @@ source_index = helper(borders.source_index)
 def gather_plane(
     pixels: Array, image: tuple[int, ...], border: int, box: tuple[int, ...], target: Array, pitch: int
 ) -> None:
-    """``image`` is its height, its width and their strides. ``box`` is top, left, rows and columns, and may exceed it."""
+    """``image`` is its height, width and their strides. ``box`` is top, left, rows and columns, and may exceed it."""
     (height, width, row_stride, step), (top, left, rows, columns) = image, box
     inner_start, inner_stop = min(max(-left, 0), columns), max(min(width - left, columns), 0)
     inner, joined = max(inner_stop - inner_start, 0), 1

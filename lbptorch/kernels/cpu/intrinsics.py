@@ -17,7 +17,7 @@ def copy_memory(typer: Any, source: Any, start: Any, target: Any, target_start: 
     def generate(*call: Any) -> None:
         context, builder, _, arguments = call
         itemsize = context.get_abi_sizeof(context.get_data_type(source.dtype))
-        cgutils.raw_memcpy(builder, _address(*call, 2), _address(*call, 0), arguments[4], itemsize)
+        cgutils.raw_memcpy(builder, _address(2, *call), _address(0, *call), arguments[4], itemsize)
 
     return types.void(source, types.int64, target, types.int64, types.int64), generate
 
@@ -27,7 +27,7 @@ def copy_block(typer: Any, source: Any, start: Any, target: Any, target_start: A
     """``BLOCK`` bytes, in one instruction."""
 
     def generate(*call: Any) -> None:
-        cgutils.raw_memcpy(call[1], _address(*call, 2), _address(*call, 0), INDEX(BLOCK), 1)
+        cgutils.raw_memcpy(call[1], _address(2, *call), _address(0, *call), INDEX(BLOCK), 1)
 
     return types.void(source, types.int64, target, types.int64), generate
 
@@ -56,7 +56,7 @@ def prefetch(typer: Any, values: Any, index: Any) -> Any:
     """Start bringing ``values[index]`` into the second-level cache, which can await more misses than loads can."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, 0)
+        address = _address(0, context, builder, signature, arguments)
         kind = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer(), QUAD, QUAD, QUAD])
         builder.call(
             cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
@@ -66,7 +66,7 @@ def prefetch(typer: Any, values: Any, index: Any) -> Any:
     return types.void(values, types.int64), generate
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, array: int) -> Any:
+def _address(array: int, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Of the element of the argument at ``array`` that the next argument names."""
     data = context.make_array(signature.args[array])(context, builder, arguments[array]).data
     return builder.gep(data, [arguments[array + 1]])

@@ -44,7 +44,8 @@ class Launch:
     def run(self, kernel: Any, *arguments: Any, **constants: Any) -> None:
         launch(
             kernel, self.programs, *self.arguments, *arguments, MARGIN=self.pattern.margin, STEP=self.padded.stride(3),
-            SAMPLES=_samples(self.pattern), SKIP_ZERO=self.pattern.skip_zero, THREADS=_THREADS, num_warps=1, **constants,
+            SAMPLES=_samples(self.pattern), SKIP_ZERO=self.pattern.skip_zero, THREADS=_THREADS, num_warps=1,
+            **constants,
         )  # fmt: skip
 
 

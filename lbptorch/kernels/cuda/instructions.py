@@ -63,7 +63,7 @@ def _dtype(named: Named, place: int, in_memory: bool) -> Any:
 
 @triton.jit
 def evaluate(given: tl.tuple, at: tl.tensor, pitch: tl.tensor, LOOP: tl.constexpr) -> tl.tensor:
-    """For the pixels ``at`` these places in the planes. Each of the ``inputs`` is a plane's offset, or a mean's number."""
+    """For the pixels ``at`` these places in the planes. ``inputs`` holds planes' offsets and means' numbers."""
     work, plane_size, inputs, means, tables = given
     values: tl.tuple = ()
     for place in tl.static_range(_length(LOOP)):

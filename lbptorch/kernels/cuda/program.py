@@ -117,7 +117,7 @@ def _launches(program: Program) -> _Launches:
 
 
 def _together(program: Program) -> dict[tuple[str, int, int], list[tuple[Task, int]]]:
-    """What shares a launch, by its result, depth and cells: each step as a task, with the plane it makes or selects by."""
+    """What shares a launch, by its result, depth and cells: each task, with the plane it makes or selects by."""
     together: dict[tuple[str, int, int], list[tuple[Task, int]]] = defaultdict(list)
     for depth, stages in enumerate(program.stages_by_depth()):
         for plane, stage in stages.items():

@@ -145,10 +145,12 @@ class _Planes:
             case "number":
                 return self.like.new_full((), constants[0], dtype=_working(one.dtype))
             case "load":
-                return _within(*given[constants[0]], margins, *constants[1:])
+                return _within(given[constants[0]][0], given[constants[0]][1], margins, *constants[1:])
             case "median":
                 (top, left, bottom, right), side = (width - constants[3] // 2 for width in margins), constants[3]
-                values = _within(*given[constants[0]], (top, left, bottom, right), *constants[1:3])
+                values = _within(
+                    given[constants[0]][0], given[constants[0]][1], (top, left, bottom, right), *constants[1:3]
+                )
                 return values.unfold(2, side, 1).unfold(3, side, 1).flatten(4).sort(4).values[..., side**2 // 2]
             case "mean":
                 assert self.batch.means is not None

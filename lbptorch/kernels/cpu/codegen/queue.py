@@ -52,7 +52,7 @@ def count(builder: Any, block_at: Callable[[Any], Any], length: Any, keys: int, 
             full = builder.add(
                 full, _bytes_in(builder, _as_bits(builder, builder.icmp_signed("==", lanes, _LANES(-1))))
             )
-        flags, tail = _as_bits(builder, chosen), _append(builder, *late, queue, tail)
+        flags, tail = _as_bits(builder, chosen), _append(builder, queue, tail, *late)
         with builder.if_then(is_due):
             _count_step(builder, builder.gep(queue, [head]), counters)
         state[:] = builder.add(head, builder.select(is_due, INDEX(_STEP), INDEX(0))), tail, full, lanes, flags
@@ -64,7 +64,7 @@ def count(builder: Any, block_at: Callable[[Any], Any], length: Any, keys: int, 
     builder.position_at_end(after)
 
     head, tail, full, *late = state
-    tail = _append(builder, *late, queue, tail)
+    tail = _append(builder, queue, tail, *late)
     store(builder, OCTETS(0), builder.gep(queue, [tail]))
     with looping(builder, head, tail, _STEP, []) as index:
         _count_step(builder, builder.gep(queue, [index]), counters)
@@ -73,7 +73,7 @@ def count(builder: Any, block_at: Callable[[Any], Any], length: Any, keys: int, 
         _add_to(builder, place(builder, out, QUAD, INDEX(255)), builder.trunc(full, QUAD))
 
 
-def _append(builder: Any, lanes: Any, flags: Any, queue: Any, tail: Any) -> Any:
+def _append(builder: Any, queue: Any, tail: Any, lanes: Any, flags: Any) -> Any:
     """Store the chosen lanes, and then the others, at the tail; return the new one."""
     if PACKS_BYTES:
         chosen = builder.bitcast(flags, ir.VectorType(ir.IntType(1), BLOCK))

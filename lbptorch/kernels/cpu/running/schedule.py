@@ -116,7 +116,8 @@ class _Scheduler:
 
     def _share_memory(self) -> int:
         """Give each plane the place of one that is no longer needed; return the bytes a pixel that all take."""
-        free, ending, total = defaultdict(list), defaultdict(list), 0
+        free: dict[int, list[int]] = defaultdict(list)
+        ending, total = defaultdict(list), 0
         for number, action in enumerate(self.actions):
             if "plane" in action:
                 if not free[size := action["itemsize"]]:
