@@ -55,7 +55,12 @@ def test_powers(exponent):
 
 @pytest.mark.parametrize(
     ("name", "function"),
-    [("sine", torch.sin), ("gamma", lambda rgb: rgb**0.37), ("branch", lambda rgb: rgb if rgb.max() > 0 else 1 - rgb)],
+    [
+        ("sine", torch.sin),
+        ("gamma", lambda rgb: rgb**0.37),
+        ("branch", lambda rgb: rgb if rgb.max() > 0 else 1 - rgb),
+        ("integers", lambda rgb: ((rgb * 255).long() // 16 + 1) * 3 / 255),
+    ],
 )
 def test_a_space_that_cannot_be_compiled_still_converts(monkeypatch, name, function):
     monkeypatch.setitem(SPACES, name, Space(function, dict.fromkeys("abc", (0, 1))))

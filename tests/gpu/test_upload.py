@@ -23,7 +23,7 @@ def test_a_batch_of_any_sizes_and_dtypes_is_views_of_one_buffer():
 
 def test_extract_makes_at_most_two_copies_to_the_device_for_a_batch(standin, tmp_path, monkeypatch):
     monkeypatch.setitem(describe._IMAGES_PER_TASK, "cuda", 10)
-    images, features = [random_images(3, 9 + n % 7, 9 + n % 5) for n in range(30)], lbp.LBPHistogram()
+    images, features = [random_images(3, 9 + n % 7, 9 + n % 5) for n in range(30)], lbp.color_texture()
     lbp.extract(iter(images), tmp_path / "warm", features, device="cuda")
     torch.set_num_threads(2)
     with standin.counted() as counts:

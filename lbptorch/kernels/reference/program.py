@@ -145,7 +145,8 @@ class _Planes:
             case "number":
                 return self.like.new_full((), constants[0], dtype=_working(one.dtype))
             case "load":
-                return _within(given[constants[0]][0], given[constants[0]][1], margins, *constants[1:])
+                values, own = given[constants[0]]
+                return _within(values, own, margins, *constants[1:])
             case "median":
                 (top, left, bottom, right), side = (width - constants[3] // 2 for width in margins), constants[3]
                 values = _within(
