@@ -7,6 +7,8 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
+from lbptorch._utils.autodiff import plain_values
+
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
@@ -43,8 +45,9 @@ def check_finite(values: Tensor, what: str) -> tuple[float, float]:
     """Refuse NaN and infinity; return the least and the greatest value. Integers are not looked at."""
     if not values.is_floating_point() or not values.numel():
         return 0.0, 0.0
+    values = plain_values(values)
     # aminmax would copy a tensor that is dense in another order, such as channels-last.
-    in_memory_order = values.detach().permute(sorted(range(values.ndim), key=values.stride, reverse=True))
+    in_memory_order = values.permute(sorted(range(values.ndim), key=values.stride, reverse=True))
     low, high = torch.stack(torch.aminmax(in_memory_order)).tolist()
     if math.isnan(low) or math.isnan(high):
         raise ValueError(f"{what} holds NaN")

@@ -26,6 +26,10 @@ def warn_of_fallback(instead: str, cause: BaseException) -> None:
     warnings.warn(f"{instead}, with the same results. The cause: {_brief(cause)}", FallbackWarning, stacklevel=2)
 
 
+def without_autocast(like: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)
+
+
 def chosen_device(device: Device) -> torch.device:
     """By default, the current CUDA device if torch can use it. The result has its number, which threads need."""
     named = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)

@@ -1,16 +1,19 @@
 """Batches of images to planes: whole levels for hard codes, unrounded shares for soft ones."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from lbptorch._utils.checks import check_finite
-from lbptorch._utils.devices import with_float64
+from lbptorch._utils.autodiff import is_transformed
+from lbptorch._utils.devices import with_float64, without_autocast
 from lbptorch.color.fused import fused_levels
 from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype, nearest_8_bit
-from lbptorch.color.spaces import HALF_LEVEL, SPACES
+from lbptorch.color.modes import QuickPowers
+from lbptorch.color.ranges import check_range
+from lbptorch.color.spaces import SPACES
 from lbptorch.color.table import color_table
 from lbptorch.kernels.dispatch import choose_backend, define_op, is_exporting_to_onnx, kernels
 from lbptorch.kernels.fallback import on_any_device
@@ -38,25 +41,25 @@ def check_colour_images(shape: Sequence[int], dtype: torch.dtype, space: str) ->
         raise ValueError(f"space={space!r} needs 3 channels (RGB), got {shape[0]}{hint}")
 
 
-def to_levels(images: Tensor, space: str, backend: str) -> Tensor:
-    """(N, 3, H, W) RGB to uint8 planes, or to uint16 planes from uint16."""
+def to_levels(images: Tensor, space: str, backend: str, checks: bool = True) -> Tensor:
+    """(N, 3, H, W) RGB to uint8 planes, or to uint16 planes from uint16. Floats are clamped, after the ``checks``."""
     check_colour_images(images.shape[1:], images.dtype, space)
     if is_exporting_to_onnx() or (is_unchanged(images, space) and not images.is_floating_point()):
         return level_planes(images.detach(), space, backend)
-    return _levels_op(images.detach(), space, backend)
+    return _levels_op(images.detach(), space, backend, checks)
 
 
-def level_planes(images: Tensor, space: str, backend: str) -> Tensor:
+def level_planes(images: Tensor, space: str, backend: str, checks: bool = True) -> Tensor:
     """As :func:`to_levels`, inside an op, for images that have been checked."""
     if space == BANDS:
-        return level_planes(images.flatten(0, 1)[:, None], "gray", backend).view(images.shape)
+        return level_planes(images.flatten(0, 1)[:, None], "gray", backend, checks).view(images.shape)
     if is_unchanged(images, space) and not images.is_floating_point():
         return images
-    return exact_levels(images, space) if torch.compiler.is_compiling() else _levels(images, space, backend)
+    return exact_levels(images, space) if torch.compiler.is_compiling() else _levels(images, space, backend, checks)
 
 
 def to_shares(images: Tensor, space: str | None) -> Tensor:
-    """Images to float planes in which 1 is the full range, differentiably and unrounded."""
+    """Images to float planes in which 1 is the full range, differentiably and unrounded. Floats are in range."""
     if space is not None:
         check_colour_images(images.shape[1:], images.dtype, space)
     if not images.is_floating_point():
@@ -65,65 +68,52 @@ def to_shares(images: Tensor, space: str | None) -> Tensor:
         images = images.float()
     if space is None or is_unchanged(images, space):
         return images
-    if torch.compiler.is_compiling() or images.is_meta:
-        in_range = (images >= -HALF_LEVEL) & (images <= 1 + HALF_LEVEL)
-        torch._assert_async(in_range.all(), "a float image must lie in [0, 1]")
-    else:
-        _check_range(images, space)
-    if images.requires_grad and torch.is_grad_enabled():
+    if images.requires_grad and torch.is_grad_enabled() and not is_transformed(images):
         # kornia keeps a dozen temporaries for the backward pass; computing them again is cheaper.
         return checkpoint(_shares, images, space, use_reentrant=False, preserve_rng_state=False)
     return _shares(images, space)
 
 
 def _shares(images: Tensor, space: str) -> Tensor:
-    with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+    is_eager_cpu = images.is_cpu and not torch.compiler.is_compiling()
+    with without_autocast(images), QuickPowers() if is_eager_cpu else nullcontext():
         return SPACES[space].shares(images)
 
 
-def _check_range(images: Tensor, space: str) -> None:
-    low, high = check_finite(images, "the image")
-    if low < -HALF_LEVEL or high > 1 + HALF_LEVEL:
-        raise ValueError(
-            f"a float image must lie in the range [0, 1] for space={space!r}, got [{low:g}, {high:g}]; "
-            "scale it, or use space=None to compare the values as they are"
-        )
-
-
-def _empty_levels(images: Tensor, space: str, backend: str) -> Tensor:
+def _empty_levels(images: Tensor, space: str, *options: object) -> Tensor:
     shape = images.shape[0], len(SPACES[space].ranges), *images.shape[2:]
     return images.new_empty(shape, dtype=level_dtype(images.dtype))
 
 
 @on_any_device(check_colours)
-def _levels(images: Tensor, space: str, backend: str) -> Tensor:
+def _levels(images: Tensor, space: str, backend: str, checks: bool = True) -> Tensor:
     backend, planes, in_range = choose_backend(backend, images.device) if images.numel() else "reference", None, False
     if backend == "numba":
         planes, in_range = fused_levels(images, space)
-    if not in_range:
-        _check_range(images, space)
-    if backend == "triton" and (eight_bit := _as_8_bit(images)) is not None:
+    if checks and not in_range:
+        check_range(images)
+    if backend == "triton" and (eight_bit := _as_8_bit(images, checks)) is not None:
         if is_unchanged(images, space):
             return eight_bit.clone() if eight_bit is images else eight_bit
         table = color_table(space, images.device)
         planes = kernels("lookup", backend, images.device).lookup(eight_bit, table, len(SPACES[space].ranges))
     if planes is None:
-        planes, device = _empty_levels(images, space, backend), with_float64(images.device)
+        planes, device = _empty_levels(images, space), with_float64(images.device)
         for part in _parts(images):
             planes[part] = exact_levels(images[part].to(device), space)
     return planes
 
 
-def _as_8_bit(images: Tensor) -> Tensor | None:
-    """uint8 images that convert to the same planes, if there are such."""
-    if not images.is_floating_point():
+def _as_8_bit(images: Tensor, may_wait: bool) -> Tensor | None:
+    """uint8 images that convert to the same planes, if there are such. For floats, the device must be waited for."""
+    if not (images.is_floating_point() and may_wait):
         return images if images.dtype == torch.uint8 else None
     eight_bit = images.new_empty(images.shape, dtype=torch.uint8)
     for part in _parts(images):
         whole, excess = nearest_8_bit(images[part], images.dtype)
         if excess.max() > 0:
             return None
-        eight_bit[part] = whole
+        eight_bit[part] = whole.clamp_(max=255)
     return eight_bit
 
 
@@ -137,4 +127,6 @@ def _parts(images: Tensor) -> Iterator[tuple[slice, ...]]:
             yield slice(first, first + together), slice(None), slice(top, top + rows)
 
 
-_levels_op = define_op("levels(Tensor images, str space, str backend) -> Tensor", _levels, _empty_levels)
+_levels_op = define_op(
+    "levels(Tensor images, str space, str backend, bool checks=True) -> Tensor", _levels, _empty_levels
+)

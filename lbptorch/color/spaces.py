@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lbptorch._utils.autodiff import may_have_gradient
 from lbptorch._utils.checks import check_choice
+from lbptorch.color.modes import ConstantsWithoutWaiting
 
 HALF_LEVEL = 0.5 / 255
 
@@ -26,7 +29,8 @@ def _kornia(name: str) -> Callable[..., Tensor]:
     def convert(rgb: Tensor, **options: Tensor) -> Tensor:
         from kornia import color  # takes a second, which RGB need not wait for
 
-        return getattr(color, f"rgb_to_{name}")(rgb, **options)
+        with ConstantsWithoutWaiting() if rgb.is_cuda and not torch.compiler.is_compiling() else nullcontext():
+            return getattr(color, f"rgb_to_{name}")(rgb, **options)
 
     return convert
 
@@ -36,7 +40,7 @@ def _with_hue(name: str) -> Callable[[Tensor], Tensor]:
         # kornia's own epsilon decides some roundings, and ONNX export would drop it if it were a constant.
         is_exporting = torch.onnx.is_in_onnx_export()
         components = _kornia(name)(rgb, **{"eps": (rgb[:, 0] > -1).to(rgb.dtype) * 1e-8} if is_exporting else {})
-        if not rgb.requires_grad:
+        if not may_have_gradient(rgb):
             return components
         # Hue and saturation mean nothing within half a level of grey, and their gradients explode there.
         is_grey = rgb.amax(-3, keepdim=True) - rgb.amin(-3, keepdim=True) < HALF_LEVEL

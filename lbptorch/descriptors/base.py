@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.layer import HistogramLayer
 from lbptorch.engine.counts import Count, Row
 from lbptorch.engine.inputs import Images, map_to_rows
@@ -30,6 +31,15 @@ class Descriptor(HistogramLayer):
 
     Args:
         keep: the positions of the histograms that are computed; None is all. See :meth:`select`.
+        temperature: makes each comparison a sigmoid of this width, and so the counts differentiable. It is a share of
+            the full range.
+        learn_temperature: make it a parameter, ``log_temperature``.
+        straight_through: give the hard result, with the gradient of the soft one.
+        mean: float images were normalised as ``(image - mean) / std``, which is undone. It is one number, or one for
+            each channel. uint8 and uint16 images are taken as they are.
+        std: goes with ``mean``.
+        check_values: refuse NaN, infinity, and floats that are no image in [0, 1]. Without the check nothing waits for
+            a device, and an image that holds NaN or infinity gives NaN. Either way, overshoot is clamped.
 
     >>> from lbptorch import Code, Count, plane
     >>> class Brighter(Descriptor):
@@ -40,8 +50,21 @@ class Descriptor(HistogramLayer):
     torch.Size([2, 1, 9])
     """
 
-    def __init__(self, keep: Sequence[int] | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        keep: Sequence[int] | None = None,
+        *,
+        temperature: float | None = None,
+        learn_temperature: bool = False,
+        straight_through: bool = False,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
+    ) -> None:
+        super().__init__(
+            temperature=temperature, learn_temperature=learn_temperature, straight_through=straight_through,
+            mean=mean, std=std, check_values=check_values,
+        )  # fmt: skip
         self.keep = None if keep is None else tuple(int(position) for position in keep)
 
     def forward(self, images: Images, mask: Images | None = None) -> Tensor:
@@ -84,7 +107,8 @@ class Descriptor(HistogramLayer):
 
     @property
     def is_declared(self) -> bool:
-        return type(self).describe is Descriptor.describe and type(self).forward is Descriptor.forward
+        is_plain = type(self).describe is Descriptor.describe and type(self).forward is Descriptor.forward
+        return is_plain and self.temperature is None
 
     def select(self, which: Tensor | Sequence[int | str]) -> "Descriptor":
         """A descriptor that computes only these histograms, given by position or by name."""
@@ -98,9 +122,9 @@ class Descriptor(HistogramLayer):
         narrowed._check_keep()
         return narrowed
 
-    def histograms(self, images: Images, mask: Images | None, windows: Windows | None) -> Tensor:
+    def _histograms(self, images: Images, mask: Images | None, windows: Windows | None, checks: bool) -> Tensor:
         if type(self).describe is Descriptor.describe:
-            return super().histograms(images, mask, windows)
+            return HistogramLayer._histograms(self, images, mask, windows, checks)
         if windows is None:
             return map_to_rows(self._described, images, mask)
         return map_to_rows(partial(windows.by_crops, self._described), images, mask)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lbptorch._utils.checks import check_number
+from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.operator import OperatorDescriptor
 from lbptorch.engine.counts import Code, Count
 from lbptorch.engine.values import Value
@@ -38,9 +39,18 @@ class CSLBP(OperatorDescriptor):
         normalize: bool = True,
         in_channels: int | None = None,
         keep: Sequence[int] | None = None,
+        temperature: float | None = None,
+        learn_temperature: bool = False,
+        straight_through: bool = False,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__(keep)
+        super().__init__(
+            keep, temperature=temperature, learn_temperature=learn_temperature, straight_through=straight_through,
+            mean=mean, std=std, check_values=check_values,
+        )  # fmt: skip
         check_number("threshold", threshold, least=0)
         self.threshold = threshold
         self._set_planes(space, in_channels, backend)

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.base import Descriptor, picked, side_by_side
 from lbptorch.engine import run
 from lbptorch.engine.counts import Row
@@ -20,19 +21,29 @@ class Join(Descriptor):
     Args:
         parts: the descriptors. The name of each histogram begins with its part's colour space.
         keep: the positions of the histograms that are computed; see :meth:`select`.
+        mean: this, ``std`` and ``check_values`` are those of :class:`Descriptor`, for all the parts at once.
 
     >>> from lbptorch import LBPHistogram
     >>> Join([LBPHistogram("gray"), LBPHistogram("hsv", "within")]).names
     ['gray Y,Y', 'hsv H,H', 'hsv S,S', 'hsv V,V']
     """
 
-    def __init__(self, parts: Sequence[Descriptor], *, keep: Sequence[int] | None = None) -> None:
-        super().__init__(keep)
+    def __init__(
+        self,
+        parts: Sequence[Descriptor],
+        *,
+        keep: Sequence[int] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
+    ) -> None:
+        super().__init__(keep, mean=mean, std=std, check_values=check_values)
         if not parts or not all(isinstance(part, Descriptor) for part in parts):
             raise ValueError("Join takes a list of descriptors, such as LBPHistogram")
         self.parts: Any = nn.ModuleList(parts)
         self.all_names()  # which every part must know without an image
         self._check_keep()
+        self._check_one_mean()
 
     @property
     def bins(self) -> int:
@@ -57,16 +68,16 @@ class Join(Descriptor):
     def all_widths(self) -> list[int]:
         return [width for part in self.parts for width in part.widths]
 
-    def histograms(self, images: Images, mask: Images | None, windows: Windows | None) -> Tensor:
+    def _histograms(self, images: Images, mask: Images | None, windows: Windows | None, checks: bool) -> Tensor:
         if self.is_declared:
-            return super().histograms(images, mask, windows)
+            return super()._histograms(images, mask, windows, checks)
         dim, sizes = -2 if windows is None else -4, run.untraced(_sizes, self, self._revision())
         computed: list[int] = []
         found, first = [], 0
         for part, size in zip(self.parts, sizes[1:], strict=True):
             if self.keep is None or any([first <= position < first + size for position in self.keep]):  # noqa: C419
                 is_custom = windows is None and type(part).forward is not Descriptor.forward
-                found.append(part(images, mask) if is_custom else part.histograms(images, mask, windows))
+                found.append(part(images, mask) if is_custom else part.histograms(images, mask, windows, checks))
                 computed += range(first, first + size)
             first += size
         positions = None if self.keep is None else [computed.index(position) for position in self.keep]
@@ -84,9 +95,10 @@ class Join(Descriptor):
 
 
 def _runs_as_one(join: Join, version: Hashable) -> bool:
-    return join._remembered(
-        "as one", lambda: all(one.is_declared and one.backend == join.backend for one in join.parts)
-    )
+    def can_share(part: Descriptor) -> bool:
+        return part.is_declared and part.backend == join.backend and part.mean is None and part.check_values
+
+    return join._remembered("as one", lambda: all(map(can_share, join.parts)))
 
 
 def _sizes(join: Join, version: Hashable) -> tuple[int, ...]:

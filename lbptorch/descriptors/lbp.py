@@ -5,17 +5,23 @@ from typing import Any
 
 from torch import Tensor
 
+from lbptorch._utils.checks import check_number
+from lbptorch.color.normalization import Statistic
 from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.operator import CountingOperator, Operator
 from lbptorch.engine import run
-from lbptorch.engine.inputs import Images, map_to_maps
+from lbptorch.engine.inputs import Images, map_to_maps, with_nan_passed
+from lbptorch.functional.soft import soft_maps
 from lbptorch.patterns.pairs import Pairs
 from lbptorch.patterns.pattern import Pattern
 
 
 class LBP(Operator):
     """Code maps, (N, pairs, H', W'), of images in a colour space; ``space=None`` converts nothing.
+
+    With a ``temperature``, each pixel has its expected code, as a differentiable float. The arguments are those of
+    :func:`lbp_codes` and :class:`Descriptor`.
 
     >>> import torch
     >>> LBP("hsv", border="reflect")(torch.rand(2, 3, 8, 8)).shape
@@ -32,9 +38,21 @@ class LBP(Operator):
         shape: str = "square",
         mapping: str = "none",
         border: str = "valid",
+        temperature: float | None = None,
+        learn_temperature: bool = False,
+        lean: float = HALF_LEVEL,
+        straight_through: bool = False,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__()
+        super().__init__(
+            temperature=temperature, learn_temperature=learn_temperature, straight_through=straight_through,
+            mean=mean, std=std, check_values=check_values,
+        )  # fmt: skip
+        check_number("lean", lean)
+        self.lean = lean
         self._set_planes(space, None, backend)
         self._set_operator(pairs, points, radius, shape, mapping, border)
         if len(self._patterns(self._trial_channels())) > 1:
@@ -46,10 +64,14 @@ class LBP(Operator):
         return [count.name for count in self.counts()]
 
     def forward(self, images: Images) -> Any:
-        return map_to_maps(self._encode, images)
+        return map_to_maps(self._encode, self._restored(images))
 
     def _encode(self, batch: Tensor, _: object) -> Tensor:
-        return run.maps(self._text(batch), batch, self.backend)
+        text = self._text(batch, self.check_values)
+        if self.temperature is None:
+            return run.maps(text, batch, self.backend)
+        found = soft_maps(text, batch, self._softness(), self.backend)
+        return found if self.check_values else with_nan_passed(found, batch)
 
     def _variant_name(self, pattern: Pattern) -> str:
         return ""
@@ -63,9 +85,10 @@ class LBPHistogram(CountingOperator, Descriptor):
         radius: one, or several. ``points`` is then one number or one per radius, and narrower histograms
             end in zeros.
         mapping: one, or several, which share a pass over the pixels.
-        learn_temperature: make the temperature a parameter, ``log_temperature``.
         in_channels: with ``space=None``, lets ``names`` and ``out_features`` be known.
         keep: the positions of the histograms to compute; see :meth:`select`.
+        mean: this, ``std``, ``check_values`` and ``learn_temperature`` are those of :class:`Descriptor`, and the other
+            arguments those of :func:`lbp_histogram`.
 
     >>> layer = LBPHistogram("yuv", "opponent")
     >>> layer.names, layer.out_features
@@ -91,12 +114,18 @@ class LBPHistogram(CountingOperator, Descriptor):
         normalize: bool = True,
         in_channels: int | None = None,
         keep: Sequence[int] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__(keep)
+        super().__init__(
+            keep, temperature=temperature, learn_temperature=learn_temperature, straight_through=straight_through,
+            mean=mean, std=std, check_values=check_values,
+        )  # fmt: skip
         self._set_planes(space, in_channels, backend)
         self._set_operator(pairs, points, radius, shape, mapping, border)
-        self._set_counting(grid, skip_zero, temperature, learn_temperature, lean, straight_through, normalize)
+        self._set_counting(grid, skip_zero, lean, normalize)
         self._check_keep()
 
     @property

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lbptorch.color.convert import to_levels
+from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.operator import OperatorDescriptor
 from lbptorch.engine import run
 from lbptorch.engine.checks import check_channels
@@ -40,6 +41,8 @@ class LBPTOP(OperatorDescriptor):
     (torch.Size([2, 3, 59]), ['Y XY', 'Y XT', 'Y YT'])
     """
 
+    _image_axes = 4
+
     def __init__(
         self,
         space: str | None = "gray",
@@ -52,9 +55,12 @@ class LBPTOP(OperatorDescriptor):
         normalize: bool = True,
         in_channels: int | None = None,
         keep: Sequence[int] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__(keep)
+        super().__init__(keep, mean=mean, std=std, check_values=check_values)
         self._set_planes(space, in_channels, backend)
         self._set_operator("within", points, radius, shape, mapping, "valid")
         self._set_cells(grid, normalize)
@@ -63,14 +69,14 @@ class LBPTOP(OperatorDescriptor):
     def is_declared(self) -> bool:
         return False
 
-    def histograms(self, clips: Images, mask: Images | None, windows: Windows | None) -> Tensor:
+    def _histograms(self, clips: Images, mask: Images | None, windows: Windows | None, checks: bool) -> Tensor:
         if not isinstance(clips, Tensor):
             if not isinstance(clips, (list, tuple)) or not clips or (mask is not None and len(mask) != len(clips)):
                 raise ValueError("LBPTOP takes a tensor or a list of them, and then one mask for each or none")
             masks = [None] * len(clips) if mask is None else mask
-            return torch.stack([self.histograms(one, own, windows) for one, own in zip(clips, masks, strict=True)])
+            return torch.stack([self._histograms(*one, windows, checks) for one in zip(clips, masks, strict=True)])
         if clips.ndim == 4:
-            return self.histograms(clips[None], mask, windows)[0]
+            return self._histograms(clips[None], mask, windows, checks)[0]
         reach = self._reach()
         if clips.ndim != 5 or clips.shape[2] <= 2 * reach:
             raise ValueError(
@@ -79,23 +85,24 @@ class LBPTOP(OperatorDescriptor):
             )
         selected = None if mask is None else _mask_like(mask, clips)
         counts = [
-            self._of_clip(clip, None if selected is None else selected[n], windows) for n, clip in enumerate(clips)
+            self._of_clip(clip, None if selected is None else selected[n], windows, checks)
+            for n, clip in enumerate(clips)
         ]
         return finished(torch.stack(counts), (self.normalize,))
 
-    def _of_clip(self, clip: Tensor, mask: Tensor | None, windows: Windows | None) -> Tensor:
+    def _of_clip(self, clip: Tensor, mask: Tensor | None, windows: Windows | None, checks: bool) -> Tensor:
         """Each frame is an image whose channels are the frames around it, which is only a view."""
         reach, length, totals = self._reach(), clip.shape[1], []
         step = max(_VALUES_AT_ONCE // clip[:, 0].numel(), 4 * reach)
         for first in range(reach, length - reach, step):
             last = min(first + step, length - reach)
             frames = clip[:, first - reach : last + reach].transpose(0, 1)
-            frames = frames if self.space is None else to_levels(frames, self.space, self.backend)
+            frames = frames if self.space is None else to_levels(frames, self.space, self.backend, checks)
             if self.space is None:
                 check_channels(frames.shape[1:], expected=[self.in_channels] if self.in_channels else [])
             around = frames.contiguous().unfold(0, 2 * reach + 1, 1).permute(0, 4, 1, 2, 3).flatten(1, 2)
             selected = None if mask is None else mask[first:last]
-            totals.append(run.histograms(self._text(frames), around, selected, self.backend, windows).sum(0))
+            totals.append(run.histograms(self._text(frames, checks), around, selected, self.backend, windows).sum(0))
         return torch.stack(totals).sum(0)
 
     def _reach(self) -> int:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from lbptorch._utils.checks import check_number
-from lbptorch.descriptors.operator import OperatorDescriptor
+from lbptorch.color.normalization import Statistic
+from lbptorch.descriptors.operator import FusedOperator, OperatorDescriptor
 from lbptorch.engine.counts import Count
 from lbptorch.engine.values import Value
 from lbptorch.functional.lbp import neighbours, pattern_count
@@ -11,7 +12,7 @@ from lbptorch.patterns.pairs import Pairs
 from lbptorch.patterns.pattern import Pattern
 
 
-class LTP(OperatorDescriptor):
+class LTP(FusedOperator, OperatorDescriptor):
     """Local ternary patterns (Tan and Triggs 2010), which noise in flat areas does not change.
 
     Each pair of planes gives two histograms: ``upper`` has a 1 where ``neighbour - centre >= threshold``, and
@@ -41,9 +42,18 @@ class LTP(OperatorDescriptor):
         normalize: bool = True,
         in_channels: int | None = None,
         keep: Sequence[int] | None = None,
+        temperature: float | None = None,
+        learn_temperature: bool = False,
+        straight_through: bool = False,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__(keep)
+        super().__init__(
+            keep, temperature=temperature, learn_temperature=learn_temperature, straight_through=straight_through,
+            mean=mean, std=std, check_values=check_values,
+        )  # fmt: skip
         check_number("threshold", threshold, least=0)
         self.threshold = threshold
         self._set_planes(space, in_channels, backend)
@@ -55,3 +65,6 @@ class LTP(OperatorDescriptor):
         upper = pattern_count(pattern, [neighbour >= centre + self.threshold for neighbour in ring], centre)
         lower = pattern_count(pattern, [neighbour <= centre - self.threshold for neighbour in ring], centre)
         return [upper._replace(name="upper"), lower._replace(name="lower")]
+
+    def _comparisons(self) -> list[tuple[int, float]]:
+        return [(1, self.threshold / 255), (-1, self.threshold / 255)]

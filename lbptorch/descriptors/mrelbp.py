@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.planes import PlaneDescriptor
 from lbptorch.engine.counts import Code, Count
 from lbptorch.engine.values import Value, mean_of
@@ -36,9 +37,18 @@ class MRELBP(PlaneDescriptor):
         normalize: bool = True,
         in_channels: int | None = None,
         keep: Sequence[int] | None = None,
+        temperature: float | None = None,
+        learn_temperature: bool = False,
+        straight_through: bool = False,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__(keep)
+        super().__init__(
+            keep, temperature=temperature, learn_temperature=learn_temperature, straight_through=straight_through,
+            mean=mean, std=std, check_values=check_values,
+        )  # fmt: skip
         self._set_planes(space, in_channels, backend)
         self._set_counting(border, grid, normalize)
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations  # torch 2.9 cannot trace "|" in a nested function's annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lbptorch._utils.checks import check_number, per_axis
 from lbptorch.color.convert import to_shares
@@ -16,12 +14,12 @@ from lbptorch.descriptors.layer import HistogramLayer
 from lbptorch.descriptors.planes import OnPlanes, PlaneDescriptor
 from lbptorch.engine.checks import check_channels
 from lbptorch.engine.counts import Count
-from lbptorch.engine.inputs import Images, map_to_rows
+from lbptorch.engine.inputs import Images
+from lbptorch.engine.soft import fused
 from lbptorch.engine.values import Value
 from lbptorch.engine.windows import Windows
 from lbptorch.functional.lbp import lbp_count
-from lbptorch.functional.soft import check_softness, soft_histograms, straight_through_to
-from lbptorch.kernels.soft_ops import check_affordable
+from lbptorch.patterns.halves import check_affordable
 from lbptorch.patterns.mapping import check_bins
 from lbptorch.patterns.pairs import Pairs, channel_pairs
 from lbptorch.patterns.pattern import Pattern, make_patterns
@@ -81,7 +79,7 @@ class Operator(OnPlanes):
 
     def _components(self, channels: int | None) -> list[str]:
         is_told_by_pairs = not isinstance(self.pairs, str) and self.space is None
-        return super()._components(max(map(max, self.pairs)) + 1 if is_told_by_pairs else channels)  # type: ignore[arg-type, operator]
+        return super()._components(max(map(max, self.pairs)) + 1 if is_told_by_pairs else channels)  # type: ignore[operator]
 
     def _trial_channels(self) -> int | None:
         return super()._trial_channels() if isinstance(self.pairs, str) else None
@@ -91,72 +89,45 @@ class OperatorDescriptor(Operator, PlaneDescriptor):
     """A relative of LBP, which declares its own counts for each ring and pair."""
 
 
-class CountingOperator(Operator, HistogramLayer):
-    """Adds the arguments of :func:`lbp_histogram` that decide how codes are counted."""
+class FusedOperator(Operator, HistogramLayer):
+    """Its bits compare a neighbour with the centre, so the kernels of soft LBP can count them."""
 
     keep: tuple[int, ...] | None = None
 
-    def _set_counting(
-        self,
-        grid: int | Sequence[int],
-        skip_zero: bool,
-        temperature: float | None,
-        learn_temperature: bool,
-        lean: float,
-        straight_through: bool,
-        normalize: bool,
-    ) -> None:
-        check_softness(temperature, straight_through)
-        check_number("lean", lean)
-        if learn_temperature and temperature is None:
-            raise ValueError("learn_temperature needs a temperature to start from")
-        self.grid, self.skip_zero, self.normalize = per_axis("grid", grid), skip_zero, normalize
-        self.temperature, self.learn_temperature = temperature, learn_temperature
-        self.lean, self.straight_through = lean, straight_through
-        for pattern in self._patterns(self._trial_channels()):
-            check_bins(pattern.bins)
-            if temperature is not None:
-                check_affordable(pattern)
-        self.log_temperature = nn.Parameter(torch.empty(())) if learn_temperature else None
-        self.reset_parameters()
+    def _comparisons(self) -> list[tuple[int, float]]:
+        """For each count of a pair, s and t in ``s * (neighbour - centre) >= t``. t is a share of the full range."""
+        return [(1, 0)]
 
-    def reset_parameters(self) -> None:
-        if self.log_temperature is not None and self.temperature is not None:
-            nn.init.constant_(self.log_temperature, math.log(self.temperature))
-
-    def current_temperature(self) -> float | Tensor | None:
-        """The learnt temperature, or the fixed one."""
-        if self.log_temperature is None:
-            return self.temperature
-        return self.log_temperature.to(torch.promote_types(self.log_temperature.dtype, torch.float32)).exp()
-
-    @property
-    def is_declared(self) -> bool:
-        return self.temperature is None
-
-    def histograms(self, images: Images, mask: Images | None, windows: Windows | None) -> Tensor:
-        if self.temperature is None:
-            return HistogramLayer.histograms(self, images, mask, windows)
-        soft = map_to_rows(lambda batch, selected: self._soft(batch, selected, windows), images, mask)
-        if not self.straight_through:
-            return soft
-        return straight_through_to(soft, HistogramLayer.histograms(self, images, mask, windows))
-
-    def _soft(self, batch: Tensor, mask: Tensor | None, windows: Windows | None) -> Tensor:
+    def _fused(self, batch: Tensor, mask: Tensor | None, windows: Windows | None, gain: Tensor, lean: Tensor) -> Tensor:
         """Computes only the pairs that are kept."""
         if self.space is None and self.in_channels is not None:
             check_channels(batch.shape[1:], expected=(self.in_channels,))
         if windows is not None and self.grid != (1, 1):
             raise ValueError("a descriptor with a grid has cells already, and cannot be pooled")
         planes, patterns = to_shares(batch, self.space), self._patterns(self._channels(batch))
-        options = windows or self.grid, self.backend, self.normalize, self.current_temperature(), self.lean
-        cells, found, computed = self.grid[0] * self.grid[1], [], []
+        comparisons, cells, found, computed = self._comparisons(), self.grid[0] * self.grid[1], [], []
         for variant, pattern in enumerate(patterns):
-            first, pairs = variant * pattern.pair_count, list(range(pattern.pair_count))
-            if self.keep is not None:
-                pairs = [pair for pair in pairs if first + pair in [position // cells for position in self.keep]]
-            if pairs:
-                found.append(soft_histograms(planes, mask, pattern.with_pairs(pairs), *options))
-                computed += [(first + pair) * cells + cell for pair in pairs for cell in range(cells)]
-        positions = None if self.keep is None else [computed.index(position) for position in self.keep]
+            for side, (sign, threshold) in enumerate(comparisons):
+                pairs = list(range(pattern.pair_count))
+                firsts = [((variant * len(pairs) + pair) * len(comparisons) + side) * cells for pair in pairs]
+                if self.keep is not None:
+                    pairs = [pair for pair in pairs if firsts[pair] in [one - one % cells for one in self.keep]]
+                if pairs:
+                    options = pattern.with_pairs(pairs), windows or self.grid, self.normalize, self.backend
+                    found.append(fused.histograms(planes, mask, sign * gain, lean - threshold * gain, *options))
+                    computed += [firsts[pair] + cell for pair in pairs for cell in range(cells)]
+        wanted = sorted(computed) if self.keep is None else list(self.keep)
+        positions = None if wanted == computed else [computed.index(position) for position in wanted]
         return picked(side_by_side(found, max([pattern.bins for pattern in patterns])), positions)
+
+
+class CountingOperator(FusedOperator):
+    """Adds the arguments of :func:`lbp_histogram` that decide how codes are counted."""
+
+    def _set_counting(self, grid: int | Sequence[int], skip_zero: bool, lean: float, normalize: bool) -> None:
+        check_number("lean", lean)
+        self.grid, self.skip_zero, self.lean, self.normalize = per_axis("grid", grid), skip_zero, lean, normalize
+        for pattern in self._patterns(self._trial_channels()):
+            check_bins(pattern.bins)
+            if self.temperature is not None:
+                check_affordable(pattern.mapping, pattern.points)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from lbptorch._utils.checks import check_number
 from lbptorch.color.convert import to_levels
+from lbptorch.color.normalization import Statistic
 from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.descriptors.lbp import LBPHistogram
 from lbptorch.engine.inputs import Images, map_to_rows
@@ -38,12 +39,16 @@ class LBPNZ(LBPHistogram):
         straight_through: bool = False,
         normalize: bool = True,
         keep: Sequence[int] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
         super().__init__(
             "lab_sides", "within", points=points, radius=radius, shape=shape, mapping=mapping, border=border,
             grid=grid, skip_zero=True, temperature=temperature, learn_temperature=learn_temperature, lean=lean,
-            straight_through=straight_through, normalize=normalize, keep=keep, backend=backend,
+            straight_through=straight_through, normalize=normalize, keep=keep, mean=mean, std=std,
+            check_values=check_values, backend=backend,
         )  # fmt: skip
 
     def _pair_name(self, centre: str, neighbours: str) -> str:
@@ -59,9 +64,14 @@ class LBPSM(LBPHistogram):
         *,
         normalize: bool = True,
         keep: Sequence[int] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__("gray", normalize=normalize, keep=keep, backend=backend)
+        super().__init__(
+            "gray", normalize=normalize, keep=keep, mean=mean, std=std, check_values=check_values, backend=backend
+        )
         check_number("threshold", threshold)
         self.threshold = threshold
 
@@ -69,10 +79,10 @@ class LBPSM(LBPHistogram):
     def is_declared(self) -> bool:
         return False
 
-    def histograms(self, images: Images, mask: Images | None, windows: Windows | None) -> Tensor:
-        return map_to_rows(lambda batch, selected: self._of_salient(batch, selected, windows), images, mask)
+    def _histograms(self, images: Images, mask: Images | None, windows: Windows | None, checks: bool) -> Tensor:
+        return map_to_rows(lambda batch, selected: self._of_salient(batch, selected, windows, checks), images, mask)
 
-    def _of_salient(self, batch: Tensor, mask: Tensor | None, windows: Windows | None) -> Tensor:
-        grey = to_levels(batch, "gray", self.backend)
+    def _of_salient(self, batch: Tensor, mask: Tensor | None, windows: Windows | None, checks: bool) -> Tensor:
+        grey = to_levels(batch, "gray", self.backend, checks)
         salient = saliency_map(grey)[:, 0] >= self.threshold
-        return super().histograms(grey, salient if mask is None else salient & mask, windows)
+        return super()._histograms(grey, salient if mask is None else salient & mask, windows, checks)

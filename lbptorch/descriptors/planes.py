@@ -11,6 +11,7 @@ from lbptorch.engine.inputs import Images, channels_of
 from lbptorch.engine.values import Value, plane
 from lbptorch.kernels.dispatch import BACKENDS
 from lbptorch.patterns.borders import BORDERS
+from lbptorch.patterns.halves import check_affordable
 from lbptorch.patterns.mapping import check_bins
 
 
@@ -59,6 +60,8 @@ class PlaneDescriptor(OnPlanes, Descriptor):
         self.grid, self.normalize = per_axis("grid", grid), normalize
         for count, _ in self._all_rows(self._trial_channels()):
             check_bins(count.bins)
+            for code in count.codes if self.temperature is not None else ():
+                check_affordable(code.mapping, len(code.values))
         self._check_keep()
 
     def counts_of(self, values: Value) -> list[Count]:

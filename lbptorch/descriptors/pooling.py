@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lbptorch.color.normalization import Statistic
 from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.layer import HistogramLayer
@@ -42,7 +43,7 @@ class Pooling(HistogramLayer):
         return map_to_maps(self._pooled, images, mask)
 
     def _pooled(self, batch: Tensor, mask: Tensor | None) -> Tensor:
-        return self._as_channels(self.counted.histograms(batch, mask, self.windows), batch)
+        return self._as_channels(self.histograms(batch, mask, self.windows), batch)
 
     def _as_channels(self, histograms: Tensor, batch: Tensor) -> Tensor:
         """Of (N, histograms, rows, columns, bins), without the zeros that narrower ones end in."""
@@ -73,6 +74,7 @@ class Pool2d(Pooling):
         cell_size: of a window, as one number or as (rows, columns).
         stride: from one window to the next; by default its size.
         ceil_mode: as in ``nn.AvgPool2d``, add a last window that is cut short, and so leave out no pixels.
+        mean: this, ``std`` and ``check_values`` are those of :class:`Descriptor`.
 
     >>> from lbptorch import ColorHistogram
     >>> Pool2d(ColorHistogram("rgb", 4), 16, stride=8)(torch.rand(2, 3, 32, 40)).shape
@@ -86,16 +88,23 @@ class Pool2d(Pooling):
         stride: int | Sequence[int] | None = None,
         *,
         ceil_mode: bool = False,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
     ) -> None:
-        super().__init__()
+        super().__init__(mean=mean, std=std, check_values=check_values)
         if not isinstance(descriptor, Descriptor):
             raise TypeError(f"Pool2d takes a descriptor, such as LBPHistogram(), got {type(descriptor).__name__}")
         self.descriptor = descriptor
+        self._check_one_mean()
         self._set_windows(cell_size, stride, ceil_mode)
 
     @property
     def counted(self) -> HistogramLayer:
         return self.descriptor
+
+    def _histograms(self, images: Images, mask: Images | None, windows: Windows | None, checks: bool) -> Tensor:
+        return self.descriptor.histograms(images, mask, windows, checks)
 
     def _channels(self, images: Images) -> int | None:
         return self.descriptor._channels(images)
@@ -134,15 +143,21 @@ class LBPPool2d(CountingOperator, Pooling):
         straight_through: bool = False,
         normalize: bool = True,
         in_channels: int | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__()
+        super().__init__(
+            temperature=temperature, learn_temperature=learn_temperature, straight_through=straight_through,
+            mean=mean, std=std, check_values=check_values,
+        )  # fmt: skip
         self._set_planes(space, in_channels, backend)
         self._set_operator(pairs, points, radius, shape, mapping, border)
         self._set_windows(cell_size, stride, ceil_mode)
         if border == "valid" and len({pattern.margin for pattern in self._patterns(self._trial_channels())}) > 1:
             raise ValueError("with border='valid' the cells of several radii do not line up; choose another border")
-        self._set_counting(1, skip_zero, temperature, learn_temperature, lean, straight_through, normalize)
+        self._set_counting(1, skip_zero, lean, normalize)
 
     @property
     def windows(self) -> Windows:
@@ -174,7 +189,8 @@ def pool_in_tiles(
     if image.ndim != 3:
         raise ValueError(f"pool_in_tiles takes one (C, H, W) image, got {tuple(image.shape)}")
     like, windows, result = torch.empty(image.shape[0], 0, 0), layer.windows, None
-    tiles = windows_in_tiles(layer.counted._text(like), image, windows, tile, device, layer.counted.backend)
+    restored = (layer.counted if layer.mean is None else layer)._restored
+    tiles = windows_in_tiles(layer.counted._text(like), image, windows, tile, device, layer.counted.backend, restored)
     for rows, columns, histograms in tiles:
         maps = layer._as_channels(histograms[None], like)[0].cpu()
         if result is None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from lbptorch._utils.checks import check_choice, check_count
+from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.engine.counts import Code, Count
 from lbptorch.engine.values import Value, mean_of, plane, spread_of
@@ -27,6 +28,7 @@ class RobustLBP(Descriptor):
             the brightness, and each band adds one histogram.
         normalize: scale each histogram to sum 1.
         keep: the positions of the histograms to compute; see :meth:`select`.
+        mean: this, ``std`` and ``check_values`` are those of :class:`Descriptor`.
 
     >>> import torch
     >>> RobustLBP()(torch.rand(2, 3, 32, 32)).shape
@@ -39,9 +41,12 @@ class RobustLBP(Descriptor):
         *,
         normalize: bool = True,
         keep: Sequence[int] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
         backend: str = "auto",
     ) -> None:
-        super().__init__(keep)
+        super().__init__(keep, mean=mean, std=std, check_values=check_values)
         check_choice("backend", backend, BACKENDS)
         if in_channels is not None:
             check_count("in_channels", in_channels)

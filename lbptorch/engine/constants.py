@@ -6,6 +6,11 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from lbptorch.engine.soft import plain
+
+# Dynamo cannot follow the making of values. The later stages see only what these do to tensors.
+torch.compiler.allow_in_graph([plain.histograms, plain.maps])
+
 
 def as_constant(function: Callable[..., Any], *arguments: Any) -> Any:
     return _called_now(function, *[_fixed(argument) for argument in arguments])

@@ -120,7 +120,7 @@ def every_cell(counts: Iterable[Count]) -> tuple[Row, ...]:
 
 
 @lru_cache(maxsize=256)
-def to_text(rows: tuple[Row, ...], bins: int = 0) -> str:
+def to_text(rows: tuple[Row, ...], bins: int = 0, checks: bool = True) -> str:
     """JSON, with each value once, for histograms that are padded to at least ``bins``. Names change no result."""
     counts = [count for count, cell in rows if not cell]
     kept = None
@@ -136,14 +136,14 @@ def to_text(rows: tuple[Row, ...], bins: int = 0) -> str:
         where = None if count.where is None else numbers[count.where]
         return [codes, count.border, int(count.margin), count.grid, where, bool(count.normalize), count.least_side]
 
-    listed = list(map(plain, counts))
-    return json.dumps([values, listed, max(bins, *[count.bins for count in counts]), kept], separators=(",", ":"))
+    listed, bins = list(map(plain, counts)), max(bins, *[count.bins for count in counts])
+    return json.dumps([values, listed, bins, kept, checks], separators=(",", ":"))
 
 
-def from_text(text: str) -> tuple[list[Count], int, tuple[int, ...] | None]:
-    """The counts, the bins, and the positions of the histograms that are kept, unless all are."""
+def from_text(text: str) -> tuple[list[Count], int, tuple[int, ...] | None, bool]:
+    """The counts, the bins, the positions of the histograms that are kept unless all are, and ``checks``."""
     values: list[Value] = []
-    listed, counts, bins, kept = json.loads(text)
+    listed, counts, bins, kept, checks = json.loads(text)
     for name, parts, *constants in listed:
         values.append(Value(name, *[values[part] for part in parts], *constants))
 
@@ -154,4 +154,4 @@ def from_text(text: str) -> tuple[list[Count], int, tuple[int, ...] | None]:
         selected = None if where is None else values[where]
         return Count(tuple(code(*one) for one in codes), "", border, margin, (grid[0], grid[1]), selected, *others)
 
-    return [count(*one) for one in counts], bins, kept and tuple(kept)
+    return [count(*one) for one in counts], bins, kept and tuple(kept), checks

@@ -88,10 +88,13 @@ def run_plan(
     run, means = kernels("program", backend, pixels.device).run, None
     if plan.sums is not None:
         if sums is None:
-            sums = run(plan.sums, Batch(_converted(pixels, mask, plan.sums, backend, shared), sizes, shared))
+            sums = run(
+                plan.sums, Batch(_converted(pixels, mask, plan.sums, backend, plan.checks, shared), sizes, shared)
+            )
         totals, areas = sums[:, 0::2, 0], sums[:, 1::2, 0].clamp(min=1)
         means = totals // areas - (-totals) // areas  # in halves, as the lowering explains
-    return run(plan.main, Batch(_converted(pixels, mask, plan.main, backend, shared), sizes, shared, means, pooled))
+    planes = _converted(pixels, mask, plan.main, backend, plan.checks, shared)
+    return run(plan.main, Batch(planes, sizes, shared, means, pooled))
 
 
 def _histograms(
@@ -110,14 +113,14 @@ def _histograms(
 
 
 def _converted(
-    pixels: Tensor, mask: Tensor | None, program: Program, backend: str, done: dict[str | None, Tensor]
+    pixels: Tensor, mask: Tensor | None, program: Program, backend: str, checks: bool, done: dict[str | None, Tensor]
 ) -> tuple[Tensor, ...]:
     """The images in each of the program's spaces."""
     for space in program.spaces:
         if space == MASK and mask is not None:
             done[space] = mask.to(torch.uint8) if torch.compiler.is_compiling() else mask.view(torch.uint8)
         elif space not in done:
-            if space is None and not torch.compiler.is_compiling():
+            if space is None and checks and not torch.compiler.is_compiling():
                 check_finite(pixels, "the image")
-            done[space] = pixels if space is None else level_planes(pixels, space, backend)
+            done[space] = pixels if space is None else level_planes(pixels, space, backend, checks)
     return tuple(map(done.__getitem__, program.spaces))

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lbptorch._utils.autodiff import is_transformed, plain_values
+
 Images = Tensor | Sequence[Tensor]
 
 _VALUES_PER_CALL = 2**22
@@ -57,6 +59,23 @@ def map_to_rows(function: Callable[[Tensor, Tensor | None], Tensor], images: Ima
         order += members
     rows = results[0] if len(results) == 1 else torch.cat(results)
     return rows if order == sorted(order) else rows[sorted(range(len(order)), key=order.__getitem__)]
+
+
+def map_each(function: Callable[[Tensor], Tensor], images: Any, axes: int) -> Any:
+    """For a batch, or each image of a list. What is no image of so many ``axes`` is left for others to refuse."""
+    if isinstance(images, (list, tuple)):
+        return [map_each(function, image, axes) for image in images]
+    return function(images) if isinstance(images, Tensor) and images.ndim >= axes else images
+
+
+def with_nan_passed(found: Tensor, images: Images, axes: int = 3) -> Tensor:
+    """The results, and their gradients, become NaN for each image that holds NaN or infinity."""
+    given = [images] if isinstance(images, Tensor) else images
+    if not (found.is_floating_point() and any([one.is_floating_point() for one in given])):  # noqa: C419
+        return found
+    are_finite = [one.isfinite().flatten(-axes).all(-1) for one in given]
+    factors = torch.where(are_finite[0] if isinstance(images, Tensor) else torch.stack(are_finite), 1.0, torch.nan)
+    return found * factors.to(found.dtype).reshape(*factors.shape, *[1] * (found.ndim - factors.ndim))
 
 
 def stack(images: Sequence[Tensor]) -> Tensor:
@@ -123,4 +142,15 @@ def _one_mask(mask: object, batch: Tensor) -> Tensor:
             f"the mask must have the shape (H, W), (N, H, W) or (N, 1, H, W) of the images, here "
             f"({count}, {height}, {width}); got {tuple(mask.shape)}"
         )
+    if planes.is_floating_point() and not planes.is_meta:
+        _check_whole(planes)
     return planes.to(batch.device, torch.bool).expand(count, height, width)
+
+
+def _check_whole(mask: Tensor) -> None:
+    message = "a mask selects pixels and does not weigh them, but this one has fractions; pass mask > 0.5, for example"
+    if not torch.compiler.is_compiling():
+        if plain_values(mask.frac() != 0).any().item():
+            raise ValueError(message)
+    elif not is_transformed():
+        torch._assert_async((mask == mask.floor()).all(), message)

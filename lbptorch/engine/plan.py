@@ -36,6 +36,7 @@ class Declared:
     rows: int
     bins: int
     kept: tuple[int, ...] | None  # of the rows, unless all are
+    checks: bool  # whether the values of floats are looked at, and may be refused
     normalizes: bool
     interpolates: bool
     has_means: bool
@@ -49,11 +50,12 @@ class Declared:
 class Plan(NamedTuple):
     main: Program
     sums: Program | None  # runs first: for each mean that the other reads, a sum and its number of pixels
+    checks: bool = True
 
 
 @lru_cache(maxsize=256)
 def declared(text: str) -> Declared:
-    counts, bins, kept = from_text(text)
+    counts, bins, kept, checks = from_text(text)
     values = in_order(value for count in counts for value in count.values)
     planes = [value.arguments for value in values if value.name == "plane"]
     return Declared(
@@ -66,6 +68,7 @@ def declared(text: str) -> Declared:
         rows=sum(count.grid[0] * count.grid[1] for count in counts),
         bins=bins,
         kept=kept,
+        checks=checks,
         normalizes=any(count.normalize for count in counts),
         interpolates=any(value.name == "mix" for value in values),
         has_means=any(value.name == "mean" for value in values),
@@ -92,7 +95,9 @@ def histogram_plan(counts: Declared, dtype: torch.dtype, is_masked: bool, is_gre
         term = terms.cast(term, "uint8" if keys <= BYTE_KEYS else "int32")
         margins, selected = lowering.margins(reach, 0), _selected(count, lowering, is_masked)
         wanted.append(Wanted(term, margins, keys, count.grid, selected, table, normalize and count.normalize))
-    return _with_means(assembly := Assembly(wanted), assembly.program("counts", counts.bins))
+    return _with_means(assembly := Assembly(wanted), assembly.program("counts", counts.bins))._replace(
+        checks=counts.checks
+    )
 
 
 @lru_cache(maxsize=256)
@@ -101,7 +106,7 @@ def map_plan(counts: Declared, dtype: torch.dtype) -> Plan:
         Wanted(terms.cast(_joint_bin(count, lowering), counts.map_dtype), lowering.margins(reach, 0))
         for count, reach, lowering in zip(counts.counts, counts.reaches, _lowerings(counts, dtype, False), strict=True)
     ]
-    return _with_means(assembly := Assembly(wanted), assembly.program("maps", 1))
+    return _with_means(assembly := Assembly(wanted), assembly.program("maps", 1))._replace(checks=counts.checks)
 
 
 def _with_means(assembly: Assembly, main: Program) -> Plan:

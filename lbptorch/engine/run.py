@@ -38,7 +38,7 @@ def histograms(
     if is_exporting_to_onnx():
         plain, selected = declared(counts), [one.reshape(-1, *one.shape[-3:]) for one in masks]
         chunks = starmap(Chunk, zip_longest([one if one.ndim == 4 else one[None] for one in batches], selected))
-        found = _kept(_joined([histograms_of(chunk, plain, windows, "reference") for chunk in chunks]), plain)
+        found = kept_rows(_joined([histograms_of(chunk, plain, windows, "reference") for chunk in chunks]), plain)
     else:
         found = _histograms_op(batches, masks, counts, as_numbers(windows), backend)
     return found[0] if isinstance(images, Tensor) and images.ndim == 3 else found
@@ -66,7 +66,7 @@ def _histograms(images: list[Tensor], masks: list[Tensor], text: str, numbers: l
     if first.ndim == 4:
         counts, windows, most = _prepared(text, first.shape, first.dtype, first.device, backend, *numbers)
         chunks = parts_of(first, masks[0] if masks else None, most * (torch.get_num_threads() if first.is_cpu else 1))
-        return _kept(_joined([_of_chunk(chunk, counts, windows, backend) for chunk in chunks]), counts)
+        return kept_rows(_joined([_of_chunk(chunk, counts, windows, backend) for chunk in chunks]), counts)
     counts = declared(text)
     kinds: dict[tuple[object, ...], list[int]] = {}
     for number, image in enumerate(images):
@@ -78,7 +78,7 @@ def _histograms(images: list[Tensor], masks: list[Tensor], text: str, numbers: l
     rows = _joined(found)
     if len(kinds) > 1:
         rows = rows[torch.from_numpy(np.concatenate(list(kinds.values())).argsort()).to(rows.device, non_blocking=True)]
-    return _kept(rows, counts)
+    return kept_rows(rows, counts)
 
 
 def _runs(images: list[Tensor], masks: list[Tensor], text: str, backend: str) -> Iterator[Chunk]:
@@ -125,7 +125,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def _kept(found: Tensor, counts: Declared) -> Tensor:
+def kept_rows(found: Tensor, counts: Declared) -> Tensor:
     return found if counts.kept is None else found.index_select(1, on_device(np.array, counts.kept, found.device))
 
 

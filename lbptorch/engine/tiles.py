@@ -1,6 +1,6 @@
 """The windows of an image that is too large to hold, a tile at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -26,7 +26,13 @@ class _Span(NamedTuple):
 
 
 def windows_in_tiles(
-    text: str, image: LargeImage, windows: Windows, tile: int, device: torch.device | str, backend: str
+    text: str,
+    image: LargeImage,
+    windows: Windows,
+    tile: int,
+    device: torch.device | str,
+    backend: str,
+    prepared: Callable[[Tensor], Tensor],
 ) -> Iterator[tuple[slice, slice, Tensor]]:
     """The rows and the columns of some windows, and their (histograms, rows, columns, bins) on the ``device``."""
     counts, size = declared(text), image.shape[1:]
@@ -39,7 +45,7 @@ def windows_in_tiles(
         for down, across in product(*spans):
             pixels = _gathered(image, down.pixels, across.pixels)
             check_planes(counts, (len(pixels), *size), pixels.dtype)
-            yield down, across, pixels.to(device)[None]
+            yield down, across, prepared(pixels.to(device))[None]
 
     sums = None
     if counts.has_means:  # which are those of the whole image, so it is read twice

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from lbptorch._utils.autodiff import is_transformed, may_have_gradient
 from lbptorch._utils.checks import check_choice, check_count
 from lbptorch.kernels.metrics import MEASURES, METRICS, SIMILARITY
 from lbptorch.kernels.reference.distance import paired_sums, tiles
 from lbptorch.kernels.search_ops import check_features, distances_op, nearest_op
 from lbptorch.kernels.top_k import least
 
-Weights = Tensor | Sequence[float] | None
+Weights = Tensor | Sequence[float] | Sequence[Sequence[float]] | None
 
 
 class Neighbours(NamedTuple):
@@ -45,7 +46,7 @@ def pairwise_distance(
             ``"extended_canberra"``, ``sum(|x - y| / (x + mean(x) + y + mean(y)))``. Only L1, L2 and
             Canberra take negative features.
         weights: one for each histogram (each feature, if there are no histograms), multiplying its terms
-            in every sum.
+            in every sum. For a ``grid``, it may be a table of (rows, columns), which then serves every pair.
     """
     check_choice("metric", metric, METRICS)
     return _all_pairs(*_rows(x, y, weights), metric, backend)
@@ -58,7 +59,7 @@ def paired_distance(x: Tensor, y: Tensor, *, metric: str = "intersection", weigh
     if y.shape[0] not in (1, x.shape[0]):
         raise ValueError(f"{x.shape[0]} rows need as many partners, or one; got {y.shape[0]}")
     _check_eagerly(x, y, factors, metric)
-    return _measure(x, y, factors, metric)
+    return measured(x, y, factors, metric)
 
 
 def nearest(
@@ -92,8 +93,8 @@ def nearest(
         return Neighbours(*least(distances, k))
     plain = x.detach(), y.detach(), None if factors is None else factors.detach()
     distances, indices = nearest_op(*plain, left_out, k, check_gallery, metric, backend)
-    if _needs_gradient(x, y, factors):
-        again = _measure(x[:, None], y[indices], factors, metric)
+    if may_have_gradient(x, y, factors):
+        again = measured(x[:, None], y[indices], factors, metric)
         distances = distances + (again - again.detach())
     return Neighbours(distances, indices)
 
@@ -144,26 +145,27 @@ def _rows(x: Tensor, y: Tensor, weights: Weights) -> tuple[Tensor, Tensor, Tenso
     if weights is None:
         return flat_x, flat_y, None
     factors, histograms = (torch.as_tensor(weights, dtype=dtype, device=x.device), (x if x.ndim > 2 else y).shape[1])
+    if factors.ndim > 1 and factors.numel() and histograms % factors.numel() == 0 and max(x.ndim, y.ndim) > 2:
+        factors = factors.flatten().repeat(histograms // factors.numel())  # the cells of a pair lie together
     if factors.shape != (histograms,):
-        raise ValueError(f"{histograms} histograms need as many weights, got the shape {tuple(factors.shape)}")
+        raise ValueError(
+            f"{histograms} histograms need as many weights, or a table of one for each cell of their grid; "
+            f"got the shape {tuple(factors.shape)}"
+        )
     return flat_x, flat_y, factors.repeat_interleave(flat_x.shape[1] // histograms)
-
-
-def _needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def _all_pairs(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, backend: str) -> Tensor:
     if torch.onnx.is_in_onnx_export():
-        return _measure(x[:, None], y, weights, metric)
-    if not _needs_gradient(x, y, weights):
+        return measured(x[:, None], y, weights, metric)
+    if not may_have_gradient(x, y, weights):
         return distances_op(x.detach(), y.detach(), None if weights is None else weights.detach(), metric, backend)
     _check_eagerly(x, y, weights, metric)
-    if torch.compiler.is_compiling():  # the compiler fuses the terms into their sum
-        return _measure(x[:, None], y, weights, metric)
+    if torch.compiler.is_compiling() or is_transformed(x, y, weights):  # which fuses the terms, or takes no checkpoint
+        return measured(x[:, None], y, weights, metric)
     distances = x.new_empty(len(x), len(y))
     for rows, columns in tiles(x, y):  # a tile's terms are computed again for the backward pass, not kept
-        distances[rows, columns] = checkpoint(_measure, x[rows, None], y[columns], weights, metric, use_reentrant=False)
+        distances[rows, columns] = checkpoint(measured, x[rows, None], y[columns], weights, metric, use_reentrant=False)
     return distances
 
 
@@ -172,7 +174,8 @@ def _check_eagerly(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) ->
         check_features(x, y, weights, metric)
 
 
-def _measure(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> Tensor:
+def measured(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> Tensor:
+    """Between flat rows that broadcast against each other, unchecked."""
     measure = MEASURES[metric]
     totals = [paired_sums(rows, rows, weights, "minimum") for rows in (x, y) if measure.needs_totals]
     return measure.finish(paired_sums(x, y, weights, measure.term), *totals)

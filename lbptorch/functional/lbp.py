@@ -14,9 +14,10 @@ from lbptorch.color.spaces import HALF_LEVEL
 from lbptorch.engine import run
 from lbptorch.engine.counts import Code, Count, every_cell, to_text
 from lbptorch.engine.execution import KERNEL_DTYPES, widened
-from lbptorch.engine.inputs import Images, channels_of, map_to_maps, map_to_rows
+from lbptorch.engine.inputs import Images, channels_of, map_to_maps, map_to_rows, with_nan_passed
+from lbptorch.engine.soft import fused
 from lbptorch.engine.values import Value, plane, sampled
-from lbptorch.functional.soft import check_softness, soft_histograms, straight_through_to
+from lbptorch.functional.soft import Softness, check_softness, soft_histograms, soft_maps
 from lbptorch.patterns.neighbourhood import ring_order
 from lbptorch.patterns.pairs import Pairs
 from lbptorch.patterns.pattern import Pattern, make_pattern
@@ -32,6 +33,10 @@ def lbp_codes(
     mapping: str = "none",
     border: str = "valid",
     backend: str = "auto",
+    temperature: float | Tensor | None = None,
+    lean: float = HALF_LEVEL,
+    straight_through: bool = False,
+    check_values: bool = True,
 ) -> Any:
     """The LBP code of every pixel. A bit is 1 where the neighbour is at least the centre.
 
@@ -47,18 +52,31 @@ def lbp_codes(
         border: ``"valid"`` drops pixels without a full neighbourhood; ``"zeros"``, ``"reflect"``,
             ``"replicate"`` and ``"circular"`` keep the size.
         backend: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``. All give the same result.
+        temperature: makes each bit ``sigmoid((neighbour - centre + lean) / temperature)`` and the result
+            differentiable. It is a share of the full range for uint8 and uint16, and in the planes' own
+            units otherwise.
+        lean: tips a soft tie towards 1, as a hard one is; half the step between values.
+        straight_through: return the hard result, with the gradient of the soft one.
+        check_values: refuse NaN and infinity. Without the check nothing waits for a device, and an image that holds
+            them gives NaN, unless the result is of integers.
 
     Returns:
-        (N, pairs, H', W'), or a list for a list, as the smallest of uint8, int32 and int64 that fits.
+        (N, pairs, H', W'), or a list for a list, as the smallest of uint8, int32 and int64 that fits. With a
+        temperature, each pixel has its expected code, as a float.
 
     >>> import torch
     >>> lbp_codes(torch.tensor([[[150, 137, 137], [145, 144, 144], [149, 144, 144]]])).item()
     249
     """
+    check_softness(temperature, straight_through)
 
     def encode(batch: Tensor, _: object) -> Tensor:
         pattern = make_pattern(channels_of(batch), pairs, shape, points, radius, mapping, border)
-        return run.maps(run.untraced(_text, (1, 1), False, None, *pattern), batch, backend)
+        text = run.untraced(_text, (1, 1), False, None, bool(check_values), *pattern)
+        if temperature is None:
+            return run.maps(text, batch, backend)
+        found = soft_maps(text, _in_own_units(batch), Softness(temperature, lean, straight_through), backend)
+        return found if check_values else with_nan_passed(found, batch)
 
     return map_to_maps(encode, planes)
 
@@ -80,6 +98,7 @@ def lbp_histogram(
     lean: float = HALF_LEVEL,
     straight_through: bool = False,
     normalize: bool = True,
+    check_values: bool = True,
 ) -> Tensor:
     """Histograms of the codes of :func:`lbp_codes`, which describes the arguments they share.
 
@@ -87,11 +106,6 @@ def lbp_histogram(
         mask: (H, W), (N, H, W) or a list; it selects centres, and neighbours are still read.
         grid: rows and columns of cells, each with its own histogram.
         skip_zero: count only the centres that are not zero.
-        temperature: makes each bit ``sigmoid((neighbour - centre + lean) / temperature)`` and the result
-            differentiable. It is a share of the full range for uint8 and uint16, and in the planes' own
-            units otherwise.
-        lean: tips a soft tie towards 1, as a hard one is; half the step between values.
-        straight_through: return the hard histogram, with the gradient of the soft one.
         normalize: scale each histogram to sum 1; an empty one stays zero. Otherwise hard counts are int64.
 
     Returns:
@@ -104,19 +118,21 @@ def lbp_histogram(
     check_softness(temperature, straight_through)
     channels, cells = channels_of(planes), per_axis("grid", grid)
     pattern = make_pattern(channels, pairs, shape, points, radius, mapping, border, skip_zero)
-
-    def hard() -> Tensor:
-        expected = channels if isinstance(pairs, str) else None
-        return run.histograms(run.untraced(_text, cells, bool(normalize), expected, *pattern), planes, mask, backend)
-
-    def soft(batch: Tensor, selected: Tensor | None) -> Tensor:
-        shares = to_shares(batch if batch.dtype in KERNEL_DTYPES else widened(batch), None)
-        return soft_histograms(shares, selected, pattern, cells, backend, normalize, temperature, lean)
-
+    expected = channels if isinstance(pairs, str) else None
+    text = run.untraced(_text, cells, bool(normalize), expected, bool(check_values), *pattern)
     if temperature is None:
-        return hard()
-    found = map_to_rows(soft, planes, mask)
-    return straight_through_to(found, hard()) if straight_through else found
+        found = run.histograms(text, planes, mask, backend)
+    else:
+        softness = Softness(temperature, lean, straight_through)
+
+        def by_kernels(batch: Tensor, selected: Tensor | None, _: object, gain: Tensor, tip: Tensor) -> Tensor:
+            return fused.histograms(to_shares(batch, None), selected, gain, tip, pattern, cells, normalize, backend)
+
+        def soft(batch: Tensor, selected: Tensor | None) -> Tensor:
+            return soft_histograms(text, _in_own_units(batch), selected, None, softness, backend, by_kernels)
+
+        found = map_to_rows(soft, planes, mask)
+    return found if check_values else with_nan_passed(found, planes)
 
 
 def neighbours(pattern: Pattern, around: Value) -> list[Value]:
@@ -137,9 +153,19 @@ def lbp_count(pattern: Pattern, centre: Value, around: Value) -> Count:
     return pattern_count(pattern, [neighbour >= centre for neighbour in neighbours(pattern, around)], centre)
 
 
+def _in_own_units(batch: Tensor) -> Tensor:
+    """Only uint8 and uint16 have a full range to take shares of."""
+    return batch if batch.dtype in KERNEL_DTYPES else widened(batch)
+
+
+def _text(*settings: Any) -> str:
+    """A plain function, since a compiler cannot take a cached one as a constant."""
+    return _remembered_text(*settings)
+
+
 @lru_cache(maxsize=256)
-def _text(grid: tuple[int, int], normalize: bool, channels: int | None, *fields: Any) -> str:
+def _remembered_text(grid: tuple[int, int], normalize: bool, channels: int | None, checks: bool, *fields: Any) -> str:
     pattern = Pattern(*fields)
     pairs = zip(pattern.centres, pattern.neighbours, strict=True)
     counts = [lbp_count(pattern, plane(None, c, channels), plane(None, k, channels)) for c, k in pairs]
-    return to_text(every_cell(count._replace(grid=grid, normalize=normalize) for count in counts))
+    return to_text(every_cell(count._replace(grid=grid, normalize=normalize) for count in counts), 0, checks)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lbptorch._utils.devices import without_autocast
 from lbptorch.color.convert import to_levels
 from lbptorch.engine.inputs import Images, map_to_maps
 
@@ -24,7 +25,7 @@ def _saliency(batch: Tensor) -> Tensor:
     grey = to_levels(batch, "gray", "auto").float()
     if not len(grey):
         return grey
-    with torch.autocast("cpu" if grey.is_meta else grey.device.type, enabled=False):
+    with without_autocast(grey):
         energy = _residual_energy(F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True))
     saliency = F.interpolate(energy, batch.shape[2:], mode="bilinear")
     is_flat = grey.amax((2, 3), keepdim=True) == grey.amin((2, 3), keepdim=True)

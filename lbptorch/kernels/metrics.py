@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lbptorch._utils.autodiff import may_have_gradient
+
 
 class Metric(NamedTuple):
     term: str
@@ -16,14 +18,14 @@ class Metric(NamedTuple):
 
 def _unshared(sums: Tensor, x_totals: Tensor, y_totals: Tensor) -> Tensor:
     larger = torch.maximum(x_totals, y_totals)
-    if sums.requires_grad:
+    if may_have_gradient(sums):
         return (larger - sums).clamp(min=0) / larger.where(larger > 0, 1)
     return sums.neg_().add_(larger).clamp_(min=0).div_(larger.clamp_(min=torch.finfo(sums.dtype).tiny))
 
 
 def safe_root(x: Tensor) -> Tensor:
     """The square root, with a gradient of 0 rather than infinity at 0."""
-    return x.where(x > 0, 1).sqrt().where(x > 0, 0) if x.requires_grad else x.sqrt()
+    return x.where(x > 0, 1).sqrt().where(x > 0, 0) if may_have_gradient(x) else x.sqrt()
 
 
 METRICS = {

@@ -7,9 +7,7 @@ from torch import Tensor
 
 from lbptorch._utils.devices import CPU
 from lbptorch.kernels.dispatch import TritonFailure, kernels
-from lbptorch.kernels.reference import distance, soft
-from lbptorch.patterns.cells import Axis
-from lbptorch.patterns.pattern import make_pattern
+from lbptorch.kernels.reference import distance
 
 Results = Iterator[tuple[Tensor, Tensor]]  # Triton's, and what it should be
 Check = Callable[[torch.device], None]
@@ -44,18 +42,6 @@ def check_colours(device: torch.device) -> Results:
     images, table = sample_images(), ~torch.arange(2**18, dtype=torch.int32, device=device)
     images[:, 0] %= 4
     yield kernels("lookup", "triton", device).lookup(images.to(device), table, 3), images.flip(1)
-
-
-@self_check("soft histograms")
-def check_soft_histograms(device: torch.device) -> Results:
-    module, pattern = kernels("soft", "triton", device), make_pattern(3, "within", "square", 8, 1, "none", "valid")
-    planes, gradient = _random(4, 1, 3, 11, 13).float(), _random(2, 1, 3, 1, 256).float()
-    lean, cells = planes.new_tensor(0.5), (Axis(0, 0, 1),) * 2
-    on_device = planes.to(device), lean.to(device), None, pattern, cells
-    counts = soft.soft_counts(planes.requires_grad_(), lean.requires_grad_(), None, pattern, cells)
-    yield module.soft_counts(*on_device), counts
-    gradients = torch.autograd.grad(counts, (planes, lean), gradient)
-    yield from zip(module.soft_gradients(gradient.to(device), *on_device), gradients, strict=True)
 
 
 @self_check("distances")

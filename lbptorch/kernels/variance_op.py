@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
+from lbptorch._utils.autodiff import may_have_gradient
 from lbptorch._utils.checks import check_finite
 from lbptorch.kernels.dispatch import define_op, kernels
 from lbptorch.kernels.reference.neighbours import interpolated, neighbourhoods
@@ -13,8 +13,8 @@ from lbptorch.patterns.pattern import Pattern, make_pattern
 def variances(planes: Tensor, pattern: Pattern) -> Tensor:
     if torch.compiler.is_compiling() or planes.is_meta:
         return _in_torch(planes, pattern)
-    if planes.is_cpu and planes.numel() and not _may_have_gradient(planes):
-        return _variances_op(planes, pattern.shape, pattern.points, pattern.radius, pattern.border)
+    if planes.is_cpu and planes.numel() and not may_have_gradient(planes):
+        return _variances_op(planes.detach(), pattern.shape, pattern.points, pattern.radius, pattern.border)
     check_finite(planes, "the image")
     return _in_torch(planes, pattern)
 
@@ -28,11 +28,6 @@ def _in_torch(planes: Tensor, pattern: Pattern) -> Tensor:
         step = interpolated(around, sample) - first
         sums, squares = sums.add_(step), squares.addcmul_(step, step)
     return (squares - sums * sums / pattern.points) / pattern.points
-
-
-def _may_have_gradient(planes: Tensor) -> bool:
-    is_transformed = torch.func.debug_unwrap(planes) is not planes
-    return planes.requires_grad or is_transformed or unpack_dual(planes).tangent is not None
 
 
 def _on_cpu(planes: Tensor, shape: str, points: int, radius: float, border: str) -> Tensor:

@@ -34,6 +34,7 @@ class Backbone(Configured):
     torch.Size([2, 512])
     """
 
+    takes_plain_images = True  # which tells WithTexture not to normalise them
     mean: Tensor
     std: Tensor
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lbptorch._utils.checks import check_choice
 from lbptorch._utils.paths import PathLike
-from lbptorch.functional.distance import Neighbours, checked_exclusions, nearest, pairwise_distance
+from lbptorch.functional.distance import Neighbours, Weights, checked_exclusions, nearest, pairwise_distance
 from lbptorch.functional.labels import Labels, as_labels, group_numbers
 from lbptorch.kernels.metrics import METRICS
 from lbptorch.kernels.top_k import least, tiled_top_k
@@ -35,11 +35,13 @@ class Index(Fitted):
     labels: Tensor
     groups: Tensor
 
-    def __init__(self, metric: str = "intersection", weights: Sequence[float] | None = None) -> None:
+    def __init__(self, metric: str = "intersection", weights: Weights = None) -> None:
         super().__init__("gallery", "labels", "groups")
         check_choice("metric", metric, METRICS)
         self.metric = metric
-        self.weights = None if weights is None else tuple(float(weight) for weight in weights)
+        self.weights = (
+            None if weights is None else tuple(torch.as_tensor(weights, dtype=torch.float64, device="cpu").tolist())
+        )
 
     def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
         """Store the rows. Those of one group, such as crops of one photo, are later left out together."""

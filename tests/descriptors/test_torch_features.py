@@ -11,7 +11,18 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torchvision.tv_tensors import Image
 
-from lbptorch import LBP, LBPNZ, ColorHistogram, Join, LBPHistogram, LBPPool2d, TextureLoss, lbp_histogram, nearest
+from lbptorch import (
+    LBP,
+    LBPNZ,
+    ColorHistogram,
+    Join,
+    LBPHistogram,
+    LBPPool2d,
+    Pool2d,
+    TextureLoss,
+    lbp_histogram,
+    nearest,
+)
 
 LAYERS = {
     "codes": lambda: LBP(shape="circle", mapping="uniform", border="reflect"),
@@ -27,6 +38,8 @@ LAYERS = {
     "join": lambda: Join([LBPHistogram("yuv", "within"), ColorHistogram("yuv")]),
     "soft": lambda: LBPHistogram("lab", "within", mapping="riu2", temperature=0.05, learn_temperature=True),
 }
+NORMALISED = {"mean": (0.25, 0.5, 0.125), "std": 0.5}
+LAYERS["soft windows"] = lambda: Pool2d(ColorHistogram("gray", 4, temperature=0.05), 6, 4, **NORMALISED)
 every_layer = pytest.mark.parametrize("name", LAYERS)
 ANY_SIZE = ({0: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC},)
 
@@ -78,8 +91,11 @@ def test_export(name, tmp_path):
     assert_close(torch.export.load(tmp_path / "layer.pt2").module()(second), layer(second))
 
 
-@every_layer
-@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8], ids=str)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, torch.float32) for name in LAYERS] + [(name, torch.uint8) for name in LAYERS if "soft" not in name],
+    ids=str,
+)
 def test_onnx(name, dtype, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")  # which lags behind new Pythons
     layer, (first, second) = (

@@ -1,6 +1,7 @@
 """The compiled Triton kernels against the loop oracle. Each setting compiles a kernel, so they are few."""
 
 import random
+from functools import partial
 
 import oracle
 import pytest
@@ -9,6 +10,7 @@ from samples import random_histograms, random_images
 from torch.testing import assert_close
 
 import lbptorch as lbp
+from lbptorch.color.spaces import SPACES
 from lbptorch.kernels.metrics import METRICS
 
 pytestmark = pytest.mark.gpu
@@ -119,3 +121,33 @@ def test_uint8_needs_no_host_synchronisation(layer, photo):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(found.cpu(), layer(images))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(lbp.LBPHistogram, None, "within", mapping="riu2", temperature=0.1, learn_temperature=True),
+        partial(lbp.LBPHistogram, "lab", "within", mapping="riu2"),
+        partial(lbp.LTP, temperature=0.05),
+        partial(lbp.CLBP, temperature=0.05),
+        lambda **options: lbp.Join([lbp.ColorHistogram(space, 2, temperature=0.3) for space in SPACES], **options),
+    ],
+    ids=["planes", "hard", "ltp", "clbp", "spaces"],
+)
+def test_unchecked_floats_need_no_host_synchronisation(make):
+    def step(layer, images):
+        found = layer(images.requires_grad_())
+        loss = lbp.TextureLoss("chi2", check_values=False)(found, found.detach().flip(2))
+        return found, *(torch.autograd.grad(loss, images) if loss.requires_grad else ())
+
+    images, layer = torch.randn(2, 3, 9, 10), make(mean=(0.4, 0.5, 0.6), std=0.3, check_values=False)
+    images[1, 0, 4, 4] = torch.nan
+    expected, on_gpu = step(layer, images.clone()), images.cuda()
+    step(layer.cuda(), on_gpu)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = step(layer, on_gpu)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(one[1].isnan().any() for one in found)
+    assert_close([one[0].cpu() for one in found], [one[0] for one in expected], atol=1e-5, rtol=1e-3)

@@ -100,10 +100,13 @@ def cases():
     square = make_pattern(3, "all", "square", 8, 1, "none", "valid")
     ring = make_pattern(3, "within", "circle", 16, 2, "riu2", "reflect")
     for name, pattern in {"nine": square, "circle": ring}.items():
-        gradient = torch.ones(8, pattern.pair_count, 1, len(pattern.table))
-        yield f"soft {name}", partial(soft.soft_counts, planes, lean, mask, pattern, cells)
-        yield f"soft {name} backward", partial(soft.soft_gradients, gradient, planes, lean, None, pattern, cells)
-    yield "soft long ring", partial(soft.soft_counts, planes, lean, None, ring._replace(points=24, radius=3.0), cells)
+        gradient = torch.ones(8, pattern.pair_count, 1, pattern.bins)
+        yield f"soft {name}", partial(soft.soft_counts, planes, lean, lean, mask, pattern, cells)
+        yield f"soft {name} backward", partial(soft.soft_gradients, gradient, planes, lean, lean, None, pattern, cells)
+    yield (
+        "soft long ring",
+        partial(soft.soft_counts, planes, lean, lean, None, ring._replace(points=24, radius=3.0), cells),
+    )
     for term in TERMS:
         yield term, lambda term=term: distance.pair_sums(rows, rows, None, term)
     yield "chi2 in float64", lambda: distance.pair_sums(rows.double(), rows.double(), None, "chi2")

@@ -24,8 +24,13 @@ ARGUMENTS = {
     "histograms": ([IMAGES], [MASK[:, None]], COUNTS, [4, 2, 0, 0, 0] * 2, "auto"),
     "variances": (IMAGES, "circle", 8, 1.5, "reflect"),
     "levels": (IMAGES, "lab", "auto"),
-    "soft_counts": (PLANES.clone().requires_grad_(), LEAN.clone().requires_grad_(), MASK, *PATTERN),
-    "soft_counts_backward": (torch.rand(2, 9, 2, 59), PLANES, LEAN, MASK, *PATTERN),
+    "soft_counts": (
+        PLANES.clone().requires_grad_(),
+        *[LEAN.clone().requires_grad_() for _ in range(2)],
+        MASK,
+        *PATTERN,
+    ),
+    "soft_counts_backward": (torch.rand(2, 9, 2, 59), PLANES, LEAN, LEAN, MASK, *PATTERN),
     "distances": (ROWS, ROWS[:3], ROWS[0], "intersection", "auto"),
     "nearest": (ROWS, ROWS, None, torch.arange(5), 2, True, "l2", "auto"),
 }

@@ -123,6 +123,13 @@ def test_second_derivatives_are_right_or_refused():
     assert torch.autograd.gradgradcheck(
         lambda x: lbp_histogram(x, temperature=0.2, backend="reference"), planes, fast_mode=True
     )
+
+    def share(x, backend="auto"):
+        return lbp_histogram(x, temperature=0.2, backend=backend)[0, 0, 3]
+
+    assert_close(
+        torch.func.hessian(share)(planes), torch.autograd.functional.hessian(lambda x: share(x, "reference"), planes)
+    )
     (gradient,) = torch.autograd.grad(lbp_histogram(planes, temperature=0.2)[0, 0, 3], planes, create_graph=True)
     with pytest.raises(RuntimeError, match="second derivatives"):
         gradient.square().sum().backward()

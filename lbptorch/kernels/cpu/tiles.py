@@ -36,7 +36,6 @@ class Tiling(NamedTuple):
     padding: int
     planes: Array  # the channels that the pairs use
     pairs: Array  # (position in the output, centre plane, neighbour plane)
-    keyed_by_run: bool
     skip_zero: bool
 
 
@@ -63,7 +62,6 @@ def tiling_for(pattern: Pattern, height: int, width: int, cells: Cells, itemsize
         pattern.padding,
         planes,
         np.column_stack([np.arange(pattern.pair_count), *slots.reshape(2, -1)]),
-        pattern.keyed_by_run,
         pattern.skip_zero,
     )
 

@@ -1,5 +1,6 @@
 """Soft counts and their gradients in Triton. The backward pass computes the bits again, and stores none.
 
+The kernels count keys: all codes of up to 8 points, or the run keys of longer ones.
 A thread holds the chances of all of one pixel's bits. Codes are split into two halves of 16, whose outer product
 is one matrix product. Runs are walked one start at a time, by turning the ring of bits.
 """
@@ -12,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lbptorch.kernels.constants import key_bins
 from lbptorch.kernels.cuda.blocks import Launch, counted, locate, stacked, taps, unstacked
 from lbptorch.kernels.cuda.pad import sources
 from lbptorch.kernels.cuda.pieces import block_at
@@ -22,26 +24,33 @@ from lbptorch.patterns.pattern import Pattern
 _UNIT = tl.constexpr(2.0**-WEIGHT_BITS)
 
 
-def soft_counts(planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells) -> Tensor:
-    launch = Launch(planes, mask, pattern, cells)
+def soft_counts(
+    planes: Tensor, gain: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells
+) -> Tensor:
+    launch = Launch(planes * gain, mask, pattern, cells)
     by_part = planes.new_zeros(*launch.shape, len(pattern.table))
     launch.run(_forward, lean, by_part, **_constants(pattern))
-    return by_part.sum(3)
+    by_key = by_part.sum(3)
+    if pattern.mapping == "none":
+        return by_key
+    bins = key_bins(pattern, planes.device).long().expand_as(by_key)
+    return by_key.new_zeros(*by_key.shape[:-1], pattern.bins).scatter_add(-1, bins, by_key)
 
 
 def soft_gradients(
-    gradient: Tensor, planes: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells
+    gradient: Tensor, planes: Tensor, gain: Tensor, lean: Tensor, mask: Tensor | None, pattern: Pattern, cells: Cells
 ) -> tuple[Tensor, Tensor]:
-    launch = Launch(planes.contiguous(), mask, pattern, cells)
+    launch = Launch((planes * gain).contiguous(), mask, pattern, cells)
+    gradient = gradient if pattern.mapping == "none" else gradient[..., key_bins(pattern, planes.device)]
     # Pixels collect their gradients in fixed point, so the order in which programs add does not matter.
     # A pixel's sum stays below pairs × points × 4 times the largest gradient.
     largest = gradient.abs().amax((1, 2, 3), keepdim=True).clamp(min=torch.finfo(gradient.dtype).tiny)
     unit = pattern.pair_count * pattern.points * 2.0**-50  # as a share of the largest
     fixed = torch.zeros_like(launch.padded, dtype=torch.int64)
     of_lean = planes.new_empty(len(planes), launch.programs // len(planes))
-    scaled = (gradient / largest / unit).to(planes.dtype)
+    scaled = (gradient / largest / unit).to(planes.dtype).contiguous()
     launch.run(_backward, lean, scaled, fixed, of_lean, SHARES=_shares(pattern.samples), **_constants(pattern))
-    of_planes = _unpad(fixed, pattern, *planes.shape[2:]).to(planes.dtype) * unit * largest
+    of_planes = _unpad(fixed, pattern, *planes.shape[2:]).to(planes.dtype) * unit * (largest * gain)
     return of_planes, (of_lean.sum(1) * unit * largest.flatten()).sum()
 
 

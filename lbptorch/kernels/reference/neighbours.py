@@ -1,5 +1,7 @@
 """The pixels around each centre, as views."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from lbptorch.kernels.reference.program import padded
@@ -25,11 +27,12 @@ def on_code_map(image_sized: Tensor, pattern: Pattern) -> Tensor:
 
 
 def interpolated(around: Tensor, sample: Sample) -> Tensor:
-    """The plain bilinear neighbour, from differences so that a flat area stays exactly flat."""
-    first, *others = (tap(around, offset) for offset in sample.offsets)
-    if sample.on_pixel:
-        return first
-    steps = [
-        weight / 2**WEIGHT_BITS * (other - first) for weight, other in zip(sample.weights[1:], others, strict=True)
-    ]
+    corners = [tap(around, offset) for offset in sample.offsets]
+    return corners[0] if sample.on_pixel else bilinear(corners, sample.weights[1:])
+
+
+def bilinear(corners: Sequence[Tensor], weights: Sequence[int]) -> Tensor:
+    """From differences, so that a flat area stays exactly flat. The first corner takes the weight that is left."""
+    first, *others = corners
+    steps = [weight / 2**WEIGHT_BITS * (other - first) for weight, other in zip(weights, others, strict=True)]
     return first + (steps[0] + steps[1] + steps[2])

@@ -75,8 +75,7 @@ def finished(counts: Tensor, normalize: tuple[bool, ...]) -> Tensor:
 
 def normalized(counts: Tensor) -> Tensor:
     """Each histogram scaled to sum 1; an empty one stays zero."""
-    # Soft counts also add up to the number of centres, so their total has no gradient.
-    totals = counts.detach().sum(-1, keepdim=True, dtype=counts.dtype).clamp(min=1)
+    totals = counts.sum(-1, keepdim=True, dtype=counts.dtype).clamp(min=1)
     return counts / totals if counts.is_floating_point() else counts.float() / totals.float()
 
 
@@ -131,7 +130,7 @@ class _Planes:
                 del values[operand]
         count, _, height, width = self.like.shape
         return (
-            values[place] if read else _within(values[place].expand(count, len(steps), height, width), _WHOLE, margins)
+            values[place] if read else within(values[place].expand(count, len(steps), height, width), _WHOLE, margins)
         )
 
     def stacked(self, numbers: Sequence[int]) -> tuple[Tensor, Margins]:
@@ -145,10 +144,10 @@ class _Planes:
             case "number":
                 return self.like.new_full((), constants[0], dtype=_working(one.dtype))
             case "load":
-                return _within(given[constants[0]][0], given[constants[0]][1], margins, *constants[1:])
+                return within(given[constants[0]][0], given[constants[0]][1], margins, *constants[1:])
             case "median":
                 (top, left, bottom, right), side = (width - constants[3] // 2 for width in margins), constants[3]
-                values = _within(
+                values = within(
                     given[constants[0]][0], given[constants[0]][1], (top, left, bottom, right), *constants[1:3]
                 )
                 return values.unfold(2, side, 1).unfold(3, side, 1).flatten(4).sort(4).values[..., side**2 // 2]
@@ -180,7 +179,7 @@ def _chosen(values: Tensor, numbers: list[int]) -> Tensor:
     return values if numbers == list(range(values.shape[1])) else values[:, numbers]
 
 
-def _within(values: Tensor, own: Margins, margins: Margins, rows: int = 0, columns: int = 0) -> Tensor:
+def within(values: Tensor, own: Margins, margins: Margins, rows: int = 0, columns: int = 0) -> Tensor:
     """The part that is so many rows and columns from the image less the ``margins``."""
     steps = rows, columns, -rows, -columns
     top, left, bottom, right = (margins[side] + steps[side] - own[side] for side in range(4))
@@ -190,9 +189,9 @@ def _within(values: Tensor, own: Margins, margins: Margins, rows: int = 0, colum
 def _by_cell(values: Tensor, tasks: list[Task], planes: _Planes) -> Tensor:
     """(N, tasks, cells, keys) counts, or (N, tasks, cells, 1) sums."""
     margins, cells, keys = tasks[0].margins, tasks[0].cells(planes.batch.pooled), tasks[0].keys or 1
-    cell, counted = (_within(one, _WHOLE, margins) for one in cell_map(planes.like.shape[2:], cells, values.device))
+    cell, counted = (within(one, _WHOLE, margins) for one in cell_map(planes.like.shape[2:], cells, values.device))
     if tasks[0].selected >= 0:
-        counted = counted & (_within(*planes.stacked([task.selected for task in tasks]), margins) != 0)
+        counted = counted & (within(*planes.stacked([task.selected for task in tasks]), margins) != 0)
     slots, votes = (cell * keys + values, counted.int()) if tasks[0].keys else (cell, values.long() * counted)
     totals = votes.new_zeros(values.shape[0], len(tasks), cells[0].cells * cells[1].cells * keys)
     return totals.scatter_add(2, *[one.expand_as(values).flatten(2) for one in (slots, votes)]).unflatten(2, (-1, keys))

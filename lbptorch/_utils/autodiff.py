@@ -1,0 +1,22 @@
+"""Whether a derivative may be asked for."""
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+
+def is_transformed(*values: object) -> bool:
+    """By ``torch.func`` or in forward mode. These see through plain torch, and through none of lbptorch's ops."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    return any([isinstance(one, Tensor) and unpack_dual(one).tangent is not None for one in values])  # noqa: C419
+
+
+def may_have_gradient(*values: Tensor | None) -> bool:
+    is_recorded = any([one is not None and one.requires_grad for one in values])  # noqa: C419
+    return (is_recorded and torch.is_grad_enabled()) or is_transformed(*values)
+
+
+def plain_values(values: Tensor) -> Tensor:
+    """To check them. Under ``vmap`` they are those of all its calls, along one more axis."""
+    return values.detach() if torch.compiler.is_compiling() else torch.func.debug_unwrap(values).detach()
