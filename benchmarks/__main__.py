@@ -7,13 +7,26 @@ import cv2
 import threadpoolctl
 import torch
 
-from benchmarks import accuracy, backbone, files, gpu_code, histograms, inputs, interfaces, learning, robustness, search, soft
+from benchmarks import (
+    accuracy,
+    backbone,
+    files,
+    gpu_code,
+    histograms,
+    inputs,
+    interfaces,
+    learning,
+    robustness,
+    search,
+    soft,
+)
 
 QUICK = {
     "histograms": histograms.against_peers,
     "inputs": inputs.histograms,
     "layers": inputs.layers,
-    "soft": soft.training,
+    "soft": soft.against_torch,
+    "training": soft.training,
     "onnx": soft.in_onnx,
     "small": inputs.one_small_image,
     "search": search.against_peers,

@@ -45,19 +45,6 @@ def against_peers(device: str) -> None:
             {"scikit-image": peer},
         )
 
-    floats, layer = (
-        (images[: len(images) // 16] / 255).requires_grad_(),
-        lbp.LBPHistogram("rgb", "within", temperature=0.02),
-    )
-    torch.testing.assert_close(layer(floats), peers.factorised_soft_histograms(floats, 0.02), atol=1e-4, rtol=1e-3)
-    plain = megapixels(floats), lambda: peers.factorised_soft_histograms(floats, 0.02).square().sum().backward()
-    race(
-        "three soft, with backward",
-        plain[0],
-        lambda: layer(floats).square().sum().backward(),
-        {"factorised torch": plain},
-    )
-
 
 def _skimage(images: Tensor, **options: object) -> tuple[float, Call]:
     arrays, describe = images.cpu().numpy(), partial(peers.skimage_histograms, **options)

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torchvision.models import resnet18
 
 import lbptorch as lbp
-from benchmarks.measure import heading, natural, peak_megabytes, row, seconds
+from benchmarks.measure import heading, megapixels, natural, peak_megabytes, race, race_heading, row, seconds
+from benchmarks.peers import factorised_soft_histograms
 
 
 def training(device: str) -> None:
@@ -40,6 +41,15 @@ def training(device: str) -> None:
     }.items():
         own = seconds(partial(both_ways, layer.to(device)), 0.3)
         row(name, 1e3 * own, f"{own / whole:.1%}")
+
+
+def against_torch(device: str) -> None:
+    race_heading("Soft histograms of 128 × 128 photos", "Mpixel/s")
+    floats = (natural(32 if device == "cpu" else 512, 128, 128).to(device) / 255).requires_grad_()
+    layer, peer = lbp.LBPHistogram("rgb", "within", temperature=0.02), partial(factorised_soft_histograms, floats, 0.02)
+    torch.testing.assert_close(layer(floats), peer(), atol=1e-4, rtol=1e-3)
+    plain = {"factorised torch": (megapixels(floats), lambda: peer().square().sum().backward())}
+    race("three, with backward", megapixels(floats), lambda: layer(floats).square().sum().backward(), plain)
 
 
 def in_onnx(device: str) -> None:
