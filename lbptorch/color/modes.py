@@ -7,7 +7,7 @@ from torch.overrides import TorchFunctionMode
 
 
 class QuickPowers(TorchFunctionMode):
-    """On the CPU, ``pow`` is slower than ``log`` and ``exp`` together, and the costliest step of a soft layer in Lab."""
+    """On the CPU, ``pow`` is slower than ``log`` and ``exp`` together, and the costliest step of soft Lab."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.pow and isinstance(args[1], float) and not args[1].is_integer():
