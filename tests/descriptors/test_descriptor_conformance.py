@@ -60,7 +60,6 @@ DESCRIPTORS = {
     "join": lambda **given: lbp.Join([lbp.CSLBP(**given), Ridges(**given)]),
     "mixed join": lambda **given: lbp.Join([lbp.CSLBP(**given), Quarters(**given)]),
 }
-SEE_THE_WHOLE_IMAGE = {"lbpsm", "clbp", "mrelbp"}
 every_descriptor = pytest.mark.parametrize("name", DESCRIPTORS)
 
 
@@ -107,7 +106,7 @@ def test_cells_add_up_to_windows_and_to_the_image(name, photo):
 @every_descriptor
 def test_tiles_give_the_maps_of_the_whole_image_or_are_refused(name, photo):
     pool = lbp.Pool2d(DESCRIPTORS[name](), 32, stride=12, ceil_mode=True)
-    if name in SEE_THE_WHOLE_IMAGE or not pool.descriptor.is_declared:
+    if name in ("lbpsm", "a user's method", "mixed join"):
         with pytest.raises(ValueError, match="nearby pixels"):
             lbp.pool_in_tiles(pool, photo, tile=40)
     else:
