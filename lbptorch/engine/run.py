@@ -37,6 +37,8 @@ def histograms(
     batches, masks = as_batches(images, mask)
     if is_exporting_to_onnx():
         plain, selected = declared(counts), [one.reshape(-1, *one.shape[-3:]) for one in masks]
+        for one in batches:
+            check_images(plain, one.shape[-3:], one.dtype, windows)
         chunks = starmap(Chunk, zip_longest([one if one.ndim == 4 else one[None] for one in batches], selected))
         found = kept_rows(_joined([histograms_of(chunk, plain, windows, "reference") for chunk in chunks]), plain)
     else:
@@ -47,6 +49,7 @@ def histograms(
 def maps(counts: str, batch: Tensor, backend: str) -> Tensor:
     """(N, counts, H', W'): the bin of each pixel. The counts must all leave the same margins."""
     if is_exporting_to_onnx():
+        check_images(declared(counts), batch.shape[1:], batch.dtype, None)
         return maps_of(batch.detach(), declared(counts), "reference")
     return _maps_op(batch.detach(), counts, backend)
 
