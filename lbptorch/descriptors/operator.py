@@ -75,7 +75,7 @@ class Operator(OnPlanes):
         return points + radius + (f" {pattern.mapping}" if isinstance(self.mapping, tuple) else "")
 
     def _channels(self, images: Images) -> int | None:
-        return super()._channels(images) if isinstance(self.pairs, str) else None
+        return super()._channels(images) if self.space is None and isinstance(self.pairs, str) else None
 
     def _components(self, channels: int | None) -> list[str]:
         is_told_by_pairs = not isinstance(self.pairs, str) and self.space is None
