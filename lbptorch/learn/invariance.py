@@ -9,10 +9,10 @@ from torch.nn import functional as F
 from lbptorch._utils.devices import CPU
 from lbptorch.learn.base import Fitted
 
-_DIRECTIONS = 256
+_DIRECTIONS, _DIRECTIONS_WITHOUT_LABELS = 256, 512  # one image is harder to tell from the rest than a class is
 _ORIGINALS_AT_ONCE = 64
 _STEEPNESS = 1.25
-_NOTICEABLE = 1e-3  # of the rows' total variance
+_NOTICEABLE = 2e-5  # of the rows' total variance
 _LEAST_FACTOR = 1e-4  # a smaller one would be lost in rounding
 
 
@@ -42,25 +42,24 @@ class Invariance(Fitted):
             rows = scaled(part.flatten(0, 1).to(x)).unflatten(0, part.shape[:2])
             torch.sub(rows[:, 1:], rows[:, :1], out=own)
         found = cls()
-        found.directions, energies = _leading_directions(differences.flatten(0, 1))
+        most = _DIRECTIONS_WITHOUT_LABELS if y is None else _DIRECTIONS
+        found.directions, energies = _leading_directions(differences.flatten(0, 1), most)
         if y is not None and len(y) > len(y.unique()):
             usual = _variance_within_classes(torch.cat([scaled(part) @ found.directions.T for part in x.split(256)]), y)
             factors = (usual / energies).clamp(max=1) ** _STEEPNESS
         else:
             factors = (1 + energies / _NOTICEABLE).rsqrt()
-        found.shrinkage, found.template = (
-            1 - factors.clamp(min=_LEAST_FACTOR),
-            differences.new_empty(0, differences.shape[2]),
-        )
+        found.shrinkage = 1 - factors.clamp(min=_LEAST_FACTOR)
+        found.template = differences.new_empty(0, differences.shape[2])
         return found
 
     def forward(self, rows: Tensor) -> Tensor:
         return rows - (rows @ self.directions.T * self.shrinkage) @ self.directions
 
 
-def _leading_directions(rows: Tensor) -> tuple[Tensor, Tensor]:
+def _leading_directions(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """And the mean square along each, by a randomised decomposition with a fixed seed."""
-    count = min(_DIRECTIONS, *rows.shape)
+    count = min(most, *rows.shape)
     mixes = torch.randn(len(rows), count, generator=torch.Generator().manual_seed(0), device=CPU).to(rows)
     spanning = torch.linalg.qr(rows @ (rows.T @ mixes)).Q.T @ rows
     squares, vectors = torch.linalg.eigh(spanning.double() @ spanning.T.double())

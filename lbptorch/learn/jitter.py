@@ -92,9 +92,8 @@ def _turned(levels: Tensor, random: Random) -> Tensor:
         return levels
     steps = torch.arange(side, device=CPU) - (side - 1) / 2
     places = (cos * steps - sin * steps[:, None]) * (2 / width), (sin * steps + cos * steps[:, None]) * (2 / height)
-    return F.grid_sample(levels[None], torch.stack(places, 2)[None].float(), "bicubic", "border", align_corners=False)[
-        0
-    ]
+    grid = torch.stack(places, 2)[None].float()
+    return F.grid_sample(levels[None], grid, "bicubic", "border", align_corners=False)[0]
 
 
 def _zoomed(levels: Tensor, random: Random) -> Tensor:
