@@ -10,6 +10,7 @@ import torch
 from benchmarks import (
     accuracy,
     backbone,
+    family,
     files,
     gpu_code,
     histograms,
@@ -23,6 +24,8 @@ from benchmarks import (
 
 QUICK = {
     "histograms": histograms.against_peers,
+    "yardsticks": family.yardsticks,
+    "family": family.members,
     "inputs": inputs.histograms,
     "layers": inputs.layers,
     "soft": soft.against_torch,

@@ -23,10 +23,6 @@ _CASES = {
     "nine on a circle": ("nine histograms, circle (8, 1), uint8", 9),
     "circle torch.uint8": ("three histograms, circle (16, 2), riu2, uint8", 3),
     "codes": ("nine code maps, uint8", 9),
-    "soft nine": ("nine soft histograms, forward", 9),
-    "soft nine backward": ("nine soft histograms, backward", 9),
-    "soft circle": ("three soft histograms, circle (16, 2), riu2, forward", 3),
-    "soft circle backward": ("three soft histograms, circle (16, 2), riu2, backward", 3),
     "minimum": ("intersection", 0),
     "absolute": ("l1", 0),
     "squared": ("l2", 0),
@@ -51,9 +47,8 @@ def instructions(device: str) -> None:
 
 
 def _per_code(facts: dict[str, Any]) -> float:
-    """A thread's pass over a strip. The only loop inside it, over the starts of runs, turns once for each point."""
-    (outer, *inner), constants = facts["loops"], facts["constants"]
-    return float(outer + sum(inner) * (constants["SAMPLES"] - 1)) / constants["ROWS"] / constants["GROUP"]
+    """A pass of the longest loop takes a block of pixels."""
+    return float(facts["loops"][0] * 32 * facts["constants"]["num_warps"] / facts["constants"]["BLOCK"])
 
 
 def _per_term(facts: dict[str, Any]) -> float:

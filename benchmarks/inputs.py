@@ -58,10 +58,6 @@ def layers(device: str) -> None:
     activations, plain = torch.randn(64, 64, 56, 56, device=device), peers.sliced_histograms
     within, riu2 = partial(plain, within=True), lbp.LBPPool2d(8, pairs="all", mapping="riu2")
 
-    def recipe(x: Tensor) -> object:
-        spaces = (peers.opencv_planes(x, space) for space in ("rgb", "yuv", "yuv", "hsv", "lab"))
-        return [[within(planes, radius=1), plain(planes, radius=2), within(planes, radius=4)] for planes in spaces]
-
     def sides(x: Tensor) -> object:
         chroma = peers.opencv_planes(x, "lab")[:, 1:]
         return within(torch.cat([chroma.clamp(min=128), chroma.clamp(max=128)], dim=1))
@@ -78,7 +74,6 @@ def layers(device: str) -> None:
         ("LBPPool2d(8), nine riu2", riu2, images, 9, partial(peers.pooled_histograms, cell=8)),
         ("LBPNZ", lbp.LBPNZ(), images, 2, sides),
         ("LBPSM", lbp.LBPSM(), images, 1, lambda x: within(x[:, :1], mask=lbp.saliency_map(x)[:, 0] >= 1)),
-        ("color_texture", lbp.color_texture(), images, 90, recipe),
         ("nine code maps", lbp.LBP(pairs="all"), images, None, peers.sliced_codes),
     ]:
         _race(name, layer, given, {"torch slices": peer}, histograms and limits.megapixels(histograms, device))

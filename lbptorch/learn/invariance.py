@@ -12,7 +12,7 @@ from lbptorch.learn.base import Fitted
 _DIRECTIONS, _DIRECTIONS_WITHOUT_LABELS = 256, 512  # one image is harder to tell from the rest than a class is
 _ORIGINALS_AT_ONCE = 64
 _STEEPNESS = 1.25
-_NOTICEABLE = 2e-5  # of the rows' total variance
+_NOTICEABLE = 1e-4  # of the rows' total variance
 _LEAST_FACTOR = 1e-4  # a smaller one would be lost in rounding
 
 

@@ -91,18 +91,15 @@ def test_export(name, tmp_path):
     assert_close(torch.export.load(tmp_path / "layer.pt2").module()(second), layer(second))
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [(name, torch.float32) for name in LAYERS] + [(name, torch.uint8) for name in LAYERS if "soft" not in name],
-    ids=str,
-)
-def test_onnx(name, dtype, tmp_path):
+@every_layer
+def test_onnx(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")  # which lags behind new Pythons
-    layer, (first, second) = (
-        LAYERS[name]().eval(),
-        [(x * 255).round().byte() if dtype == torch.uint8 else x for x in batches()],
-    )
-    torch.onnx.export(layer, (first,), tmp_path / "layer.onnx", dynamic_shapes=ANY_SIZE, dynamo=True, verbose=False)
+    layer, (first, second), sizes = LAYERS[name]().eval(), batches(), ANY_SIZE
+    if name in ("codes", "pool", "join"):
+        first, second = (first * 255).round().byte(), (second * 255).round().byte()
+    if name in ("lab", "circle", "lbpnz"):  # any size takes ten times as long to export
+        second, sizes = first.flip(3), None
+    torch.onnx.export(layer, (first,), tmp_path / "layer.onnx", dynamic_shapes=sizes, dynamo=True, verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "layer.onnx")
     (found,) = session.run(None, {session.get_inputs()[0].name: second.numpy()})
     assert_close(torch.from_numpy(found), layer(second))

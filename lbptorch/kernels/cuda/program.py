@@ -1,4 +1,4 @@
-"""Runs a program in Triton: a launch for each colour space, one for each depth of stages, and one for all tasks."""
+"""Runs a program in Triton: a launch for each colour space, one for each depth of stages, and a few for the tasks."""
 
 from collections import defaultdict
 from functools import lru_cache
@@ -22,6 +22,7 @@ from lbptorch.patterns.program import DTYPES, Batch, Program, Task
 
 _BLOCK, _SMALL_BLOCK = 512, 64  # pixels
 _LONG_LOOP = 150  # instructions, past which a thread takes one pixel at a time, or it would spill
+_LONG_KERNEL = 300  # instructions; Triton's time to compile grows faster than their square
 
 
 class _Launch(NamedTuple):
@@ -117,12 +118,15 @@ def _launches(program: Program) -> _Launches:
 
 
 def _together(program: Program) -> dict[tuple[str, int, int], list[tuple[Task, int]]]:
-    """What shares a launch, by its result, depth and cells: each task, with the plane it makes or selects by."""
+    """What shares a launch, by result, turn and cells: each task, with the plane it makes or selects by."""
     together: dict[tuple[str, int, int], list[tuple[Task, int]]] = defaultdict(list)
     for depth, stages in enumerate(program.stages_by_depth()):
         for plane, stage in stages.items():
             top, left, bottom, right = (side - program.padding for side in stage.reach)
             together["stages", depth, 1].append((Task(stage, (top, left, bottom, right), ()), plane))
+    loops = list(dict.fromkeys(task.step.loop for task in program.tasks))
+    starts = dict(zip(loops, accumulate(map(len, loops), initial=0), strict=False))
     for task in program.tasks:
-        together[program.result, 0, task.grid[0] * task.grid[1]].append((task, task.selected))
+        kernel = starts[task.step.loop] // _LONG_KERNEL
+        together[program.result, kernel, task.grid[0] * task.grid[1]].append((task, task.selected))
     return together
