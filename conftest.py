@@ -67,3 +67,19 @@ def textures(tmp_path_factory):
             crop = pixels[50 * number : 50 * number + 48, 100:164].expand(3, -1, -1)
             write_image(root / name / f"{number}.png", crop)
     return root
+
+
+@pytest.fixture(scope="session")
+def cloth(tmp_path_factory):
+    """MVTec's layout: 20 good training images, and 6 good and 4 defective test images with masks."""
+    from samples import flawed, surfaces, write_image
+
+    root = tmp_path_factory.mktemp("cloth")
+    for number, image in enumerate(surfaces(30)):
+        if number < 26:
+            write_image(root / ("train" if number < 20 else "test") / "good" / f"{number}.png", image)
+        else:
+            write_image(root / "test" / "hole" / f"{number}.png", flawed(image, 20, number))
+            mask = flawed(torch.zeros_like(image), 20, number)
+            write_image(root / "ground_truth" / "hole" / f"{number}_mask.png", mask)
+    return root

@@ -3,6 +3,8 @@ theme: readthedocs
 nav:
   - index.md
   - classify.md
+  - maps.md
+  - defects.md
   - search.md
   - datasets.md
   - images.md

@@ -19,6 +19,7 @@ from benchmarks import (
     robustness,
     search,
     soft,
+    where,
 )
 
 QUICK = {
@@ -49,6 +50,11 @@ SLOW = {
     "changes": robustness.under_changes,
     "resnet-changes": robustness.resnet_under_changes,
     "copies": robustness.search,
+    "defects": where.defects,
+    "painted": where.painted_defects,
+    "maps": where.class_maps,
+    "large-map": where.large_map,
+    "novelty": where.novelty,
 }
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from ._utils.registry import register as register
 from .data.collection import Collection as Collection
 from .data.describe import describe_collection as describe_collection
 from .data.images import read_image as read_image
+from .data.large_files import LargeImageFile as LargeImageFile
 from .data.recognize import open_dataset as open_dataset
 from .descriptors.base import Descriptor as Descriptor
 from .descriptors.clbp import CLBP as CLBP
@@ -25,6 +26,7 @@ from .descriptors.pooling import Pool2d as Pool2d
 from .descriptors.pooling import pool_in_tiles as pool_in_tiles
 from .descriptors.recipe import color_texture as color_texture
 from .descriptors.robust import RobustLBP as RobustLBP
+from .descriptors.surface import SurfaceTexture as SurfaceTexture
 from .engine.counts import Code as Code
 from .engine.counts import Count as Count
 from .engine.values import Value as Value
@@ -45,6 +47,8 @@ from .learn.backbone import Backbone as Backbone
 from .learn.backbone import WithBackbone as WithBackbone
 from .learn.base import Head as Head
 from .learn.classifier import ImageClassifier as ImageClassifier
+from .learn.detector import DefectDetector as DefectDetector
+from .learn.detector import Inspection as Inspection
 from .learn.jitter import Jittered as Jittered
 from .learn.kernel_ridge import KernelRidge as KernelRidge
 from .learn.naive_bayes import NaiveBayes as NaiveBayes
@@ -75,8 +79,12 @@ from .tasks.datamodules import FolderDataModule as FolderDataModule
 from .tasks.datamodules import ImageDataModule as ImageDataModule
 from .tasks.datamodules import OutexDataModule as OutexDataModule
 from .tasks.datamodules import WangDataModule as WangDataModule
+from .tasks.detector import DefectDataModule as DefectDataModule
+from .tasks.detector import Detector as Detector
 from .tasks.retrieval import Retriever as Retriever
 from .tasks.writer import PredictionWriter as PredictionWriter
+from .workflows.defects import inspect_files as inspect_files
+from .workflows.defects import train_detector as train_detector
 from .workflows.demo import photo_crops as photo_crops
 from .workflows.predict import predict_files as predict_files
 from .workflows.search import evaluate_store as evaluate_store

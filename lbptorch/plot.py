@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import torch
+from matplotlib import colormaps
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lbptorch._utils.paths import PathLike
 from lbptorch.color.convert import to_shares
@@ -15,15 +19,19 @@ from lbptorch.data.images import read_image
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.lbp import LBP
 from lbptorch.functional.color import convert_color
+from lbptorch.learn.class_maps import Side, sliding
 from lbptorch.learn.selector import HistogramSelector
 from lbptorch.retrieval.lbpcw import PLANE_NAMES
 
-_MOST_NAMED_CLASSES, _MOST_BARS, _THUMBNAIL = 80, 30, 256
+_MOST_NAMED_CLASSES, _MOST_BARS, _THUMBNAIL, _LARGEST_PICTURE, _LONGEST_NAME = 80, 30, 256, 1024, 26
+_SMALL_TEXT = {"fontsize": 8, "parse_math": False}
+# Strong ones first, and no greys.
+_CLASS_COLOURS = [colormaps["tab20"](n)[:3] for n in (*range(0, 20, 2), *range(1, 20, 2)) if n not in (14, 15)]
 
 
 def code_maps(image: Tensor, layer: LBP | None = None) -> Figure:
-    """The code map of each pair, for one (3, H, W) image; by default the nine of RGB."""
-    layer = LBP(pairs="all") if layer is None else layer
+    """The code map of each pair, for one (3, H, W) image; by default the nine of RGB, or the one of grey."""
+    layer = (LBP("gray") if is_grey(image) else LBP(pairs="all")) if layer is None else layer
     maps = layer(image).cpu()
     figure, panels = _panels(len(maps), 3, (3, 3 * min(maps.shape[1] / maps.shape[2], 2) + 0.3))
     for panel, codes, name in zip(panels, maps, layer.names, strict=True):
@@ -102,15 +110,119 @@ def curves(title: str, x_label: str, y_label: str, lines: Mapping[str, Sequence[
     return figure
 
 
-def contact_sheet(query: Tensor | PathLike, hits: Sequence[Tensor | PathLike], captions: Sequence[str] = ()) -> Figure:
-    """A query and its hits, as (3, H, W) images or files."""
-    figure, panels = _panels(len(hits) + 1, 6, (2.2, 2.2))
-    titles = ["query", *(f"{rank + 1}  {captions[rank] if captions else ''}" for rank in range(len(hits)))]
-    for panel, image, title in zip(panels, [query, *hits], titles, strict=True):
+def contact_sheet(
+    query: Tensor | PathLike,
+    hits: Sequence[Tensor | PathLike],
+    captions: Sequence[str] = (),
+    distances: Sequence[float] | Tensor = (),
+    names: Sequence[str] = (),
+) -> Figure:
+    """A query and its hits, as (3, H, W) images or files, with the ``captions`` and ``distances`` of the hits.
+
+    ``names`` are those of the query and then of the hits. By default a file has its own.
+    """
+    images = [query, *hits]
+    figure, panels = _panels(len(images), 6, (2.2, 2.95))
+    names = names or ["" if isinstance(image, Tensor) else str(image) for image in images]
+    for rank, (panel, image, name) in enumerate(zip(panels, images, names, strict=True)):
         pixels = image if isinstance(image, Tensor) else read_image(image)
         every = math.ceil(max(pixels.shape[1:]) / (2 * _THUMBNAIL))
+        title = f"{rank}  {_short_name(str(captions[rank - 1])) if captions else ''}" if rank else "query"
         _show(panel, _pixels(pixels[:, ::every, ::every]), title)
+        lines = [_printable(_short_name(PurePath(name).name))] * bool(name)
+        lines += [f"distance {float(distances[rank - 1]):.3g}"] if rank and len(distances) else []
+        panel.text(0.5, -0.03, "\n".join(lines), ha="center", va="top", transform=panel.transAxes, **_SMALL_TEXT)
     return figure
+
+
+def defect_map(image: Tensor, heat: Tensor, threshold: float | Tensor, name: str = "image") -> Figure:
+    """One (C, H, W) image beside its (H, W) map from a :class:`DefectDetector`, with a line at the ``threshold``."""
+    (height, width), threshold, score = heat.shape, float(threshold), float(heat.max())
+    figure, panel = _overlaid(image, heat.shape, name, 1)
+    # The highest of each block, so that a small defect still shows in a large image.
+    small = F.max_pool2d(heat.detach().cpu()[None], math.ceil(max(heat.shape) / _LARGEST_PICTURE), ceil_mode=True)[0]
+    top, extent = 2 * max(threshold, 1e-3), (0, width, height, 0)
+    title = f"{'defect' if score > threshold else 'good'}: score {score:.2f}, threshold {threshold:.2f}"
+    _show(panel, small, title, cmap="inferno", vmin=0, vmax=top, alpha=0.6, extent=extent)
+    if float(small.min()) < threshold < score and min(small.shape) > 1:
+        panel.contour(small, [threshold], colors="cyan", linewidths=1, extent=(0, width, 0, height), origin="lower")
+    panel.set(xlim=extent[:2], ylim=extent[2:])
+    bar = figure.colorbar(panel.images[-1], ax=figure.axes, shrink=0.8, extend="max", label="score")
+    bar.ax.axhline(threshold, color="cyan")
+    return figure
+
+
+def class_map(
+    image: Tensor,
+    labels: Tensor,
+    classes: Sequence[str],
+    window: Side,
+    stride: Side | None = None,
+    size: Sequence[int] | None = None,
+) -> Figure:
+    """One (C, H, W) image beside the class of each window, which is drawn at that window's centre.
+
+    Args:
+        labels: (rows, columns) class numbers, with -1 for a rejected window; or what ``ImageClassifier.map`` gives.
+        classes: their names, for the legend.
+        window: and ``stride``, as they were given to ``map``.
+        size: the (H, W) that was mapped, if ``image`` is a smaller copy.
+    """
+    labels, (height, width) = (labels.argmax(0) if labels.ndim == 3 else labels).cpu(), size or image.shape[1:]
+    present, places, counts = labels.unique(return_inverse=True, return_counts=True)
+    shown = [place for place in counts.argsort(descending=True, stable=True).tolist() if present[place] >= 0]
+    shown, colours = shown[: len(_CLASS_COLOURS)], torch.full((len(present), 3), 0.5)
+    key = []
+    for rank, place in enumerate(sorted(shown)):  # with few classes, each has one colour in all pictures
+        number = int(present[place])
+        colours[place] = torch.tensor(_CLASS_COLOURS[number if len(classes) <= len(_CLASS_COLOURS) else rank])
+        key.append((_short_name(classes[number]), colours[place].tolist(), int(counts[place])))
+    if others := int((present >= 0).sum()) - len(shown):
+        key.append((f"{others} others", [0.5] * 3, int((labels >= 0).sum() - counts[shown].sum())))
+    if present[0] < 0:
+        colours[0] = 0
+        key.append(("rejected", [0.0] * 3, int(counts[0])))
+    figure, panel = _overlaid(image, (height, width), "image", 2.2)
+    figure.set_figheight(max(figure.get_figheight(), 0.22 * len(key) + 0.4))
+    (top, bottom), (left, right) = (
+        ((one.size - one.stride) / 2, (one.size - one.stride) / 2 + count * one.stride)
+        for one, count in zip(sliding(window, stride), labels.shape, strict=True)
+    )
+    _show(panel, colours[places], "classes", alpha=0.75, extent=(left, right, bottom, top), interpolation="nearest")
+    panel.set(xlim=(0, width), ylim=(height, 0))
+    patches = [Patch(color=colour, alpha=0.85) for _, colour, _ in key]  # type: ignore[arg-type]
+    names = [f"{_printable(name)}  {count / labels.numel():.1%}" for name, _, count in key]
+    for text in figure.legend(patches, names, loc="outside right center", fontsize=9).get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def score_spread(
+    scores: Mapping[str, Sequence[float] | Tensor], threshold: float | Tensor | None = None, label: str = "score"
+) -> Figure:
+    """A row of dots for each named group of images, such as their defect scores or their novelty."""
+    groups = {name: torch.as_tensor(values).cpu() for name, values in scores.items() if len(values)}
+    figure, (panel,) = _panels(1, 1, (7, 1 + 0.7 * len(groups)))
+    for row, values in enumerate(groups.values()):
+        offsets = torch.arange(len(values)) * 0.618 % 1 - 0.5  # evenly, so that the dots hide each other least
+        panel.scatter(values, row + 0.6 * offsets, s=14, alpha=0.7, linewidths=0)
+    if threshold is not None:
+        panel.axvline(float(threshold), color="0.3", linestyle=":")
+        panel.set_title(f"threshold {float(threshold):.3g}", fontsize=9)
+    names = [f"{_printable(name)} ({len(values)})" for name, values in groups.items()]
+    panel.set_yticks(range(len(groups)), names, parse_math=False)
+    panel.set(xlabel=label, ylim=(len(groups) - 0.5, -0.5))
+    return figure
+
+
+def as_rgb(image: Tensor) -> Tensor:
+    """One (C, H, W) image with three planes. Of bands that make no picture, the first is taken as grey."""
+    return image if len(image) == 3 else image[:1].expand(3, -1, -1)
+
+
+def is_grey(image: Tensor) -> bool:
+    """Whether the planes of one (3, H, W) image are equal."""
+    return all(torch.equal(image[0], plane) for plane in image[1:])
 
 
 def _panels(count: int, most_columns: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
@@ -132,4 +244,24 @@ def _printable(text: str) -> str:
 
 
 def _pixels(image: Tensor) -> Tensor:
-    return torch.permute(to_shares(image.detach().cpu(), None).clamp(0, 1), (1, 2, 0))
+    return torch.permute(to_shares(as_rgb(image).detach().cpu(), None).clamp(0, 1), (1, 2, 0))
+
+
+def _overlaid(image: Tensor, size: Sequence[int], title: str, room: float) -> tuple[Figure, Any]:
+    """The image beside, or above, a grey copy to draw on. ``room`` is for a key at the right, in inches."""
+    height, width = size
+    is_wide, every = width > 2 * height, math.ceil(max(image.shape[1:]) / _LARGEST_PICTURE)
+    inches = (
+        (9, max(9 * height / width, 0.6))
+        if is_wide
+        else (max(min(4.5, 6 * width / height), 1.5), min(4.5 * height / width, 6))
+    )
+    figure, panels = _panels(2, 1 if is_wide else 2, (inches[0] + room / (1 if is_wide else 2), inches[1] + 0.4))
+    pixels, extent = _pixels(image[:, ::every, ::every]), (0, width, height, 0)
+    _show(panels[0], pixels, title, extent=extent)
+    panels[1].imshow(pixels.mean(2), cmap="gray", vmin=0, vmax=1, extent=extent)
+    return figure, panels[1]
+
+
+def _short_name(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]

@@ -30,3 +30,16 @@ def write_image(path, image, as_type=None):
     pixels = image.permute(1, 2, 0).numpy()[..., ::-1]
     path.write_bytes(cv2.imencode(as_type or path.suffix, pixels)[1].tobytes())
     return path
+
+
+def surfaces(count, height=48, width=64, seed=0):
+    """Grey uint8 RGB images of one fine grain."""
+    noise = torch.randn(count, 1, height + 1, width + 1, generator=torch.Generator().manual_seed(seed))
+    return (torch.nn.functional.avg_pool2d(noise, 2, 1) * 30 + 128).byte().repeat(1, 3, 1, 1)
+
+
+def flawed(image, top, left):
+    """With a dark square of 10 pixels a side."""
+    image = image.clone()
+    image[:, top : top + 10, left : left + 10] = 40
+    return image

@@ -22,8 +22,8 @@ def parse(arguments: Sequence[str]) -> Namespace:
         name: given[name] for name in ("layout", "exclude", "bands", "value_range", "depth") if name in given
     }
     options.opening |= {"columns": columns} if columns else {}
-    if "plots" in given:
-        writable_folder(options.plots)
+    for name in given.keys() & {"plots", "maps"}:
+        writable_folder(given[name])
     if options.command == "search" and options.evaluate and options.opening:
         raise ValueError("--evaluate scores the store as it is, so options for reading images would be ignored")
     if options.command == "search" and options.evaluate == bool(options.queries):
@@ -78,7 +78,7 @@ def _parser() -> ArgumentParser:
     asking = "json", "device", "exclude", "path-column", "image-column", "bands", "value-range"
     learning = *asking, "depth", "label-column", "split-column", "group-column", "layout", "method", "space"
 
-    train = command("train", "learn and score a classifier", *learning, "plots")
+    train = command("train", "learn and score a classifier or a defect detector", *learning, "plots", "false-alarms")
     train.add_argument("data", nargs="+", help=f"{_SOURCES}; or a store")
     train.add_argument("--out", type=Path, metavar="MODEL", help="save the model here")
     train.add_argument("--predictions", type=Path, metavar="CSV", help="list each test image's class and prediction")
@@ -89,10 +89,14 @@ def _parser() -> ArgumentParser:
     train.add_argument("--fixed-camera", action="store_true", help="for a rig where nothing turns or changes its light")
     train.add_argument("--backbone", metavar="TIMM_NAME", help="join a pretrained network, such as resnet50.a1_in1k")
 
-    predict = command("predict", "classify images with a saved model, as CSV", *asking)
+    predict = command("predict", "classify or inspect images with a saved model, as CSV", *asking, "false-alarms")
     predict.add_argument("model", type=Path, help="saved by train --out or lbptorch.save, or a Lightning .ckpt")
     predict.add_argument("images", nargs="+", help=_QUERIES)
     predict.add_argument("--out", type=Path, metavar="CSV", help="write here instead of to standard output")
+    predict.add_argument("--reject", type=float, metavar="LEVEL", help="give no label above this novelty, such as 0.99")
+    predict.add_argument("--window", type=int, metavar="W", help="classify each window of W × W pixels")
+    predict.add_argument("--stride", type=int, metavar="S", help="from one window to the next (W)")
+    predict.add_argument("--maps", type=Path, metavar="DIR", help="save each class or defect map, as PNG and TIFF")
 
     extract = command("extract", "describe images into a feature store", *learning)
     extract.add_argument("images", nargs="+", help=_SOURCES)
@@ -128,7 +132,12 @@ _SHARED: dict[str, dict] = {
     "json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "device": {"help": "such as cpu or cuda:1 (CUDA if there is one)"},
     "import": {"action": "append", "metavar": "MODULE", "help": "of your own, which registers the classes in a file"},
-    "method": {"default": "default", "help": "default, selected, porebski or palai"},
+    "method": {"default": "default", "help": "default, selected, porebski or palai; to train, also defects"},
+    "false-alarms": {
+        "type": float,
+        "metavar": "RATE",
+        "help": "the share of good images that a detector may flag (0.05)",
+    },
     "space": {"help": "the colour space of --method porebski (rgb)"},
     "layout": {"help": "auto, folders, list, shards, outex, barktex, wang or corel"},
     "exclude": {"action": "append", "metavar": "PATTERN", "help": "leave out files or folders, such as '*_mask.png'"},

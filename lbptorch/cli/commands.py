@@ -7,7 +7,7 @@ from typing import Any
 
 import lbptorch
 from lbptorch.cli.launch import launch_processes
-from lbptorch.cli.output import check_replaceable, finish, is_model, is_table_of, save_figure, say
+from lbptorch.cli.output import check_replaceable, finish, finish_table, is_model, is_table_of, refuse, save_figure, say
 
 
 def demo(options: Namespace) -> int:
@@ -20,11 +20,15 @@ def demo(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
+    from lbptorch.cli import detecting
     from lbptorch.cli.training import origin_of_model, report, summarize
     from lbptorch.data.tables import write_csv
     from lbptorch.workflows.methods import method_named
     from lbptorch.workflows.train import Scored
 
+    if options.method == "defects":
+        return detecting.train(options, _one_or_several(options.data))
+    refuse(options, ["false_alarms"], "a classifier")
     check_replaceable(options.out, "model", is_model, options.data)
     check_replaceable(
         options.predictions, "test predictions", is_table_of(Scored._fields), [*options.data, options.out]
@@ -52,20 +56,20 @@ def train(options: Namespace) -> int:
 
 
 def predict(options: Namespace) -> int:
-    from lbptorch.data.tables import csv_text, write_csv
+    from lbptorch.cli import detecting, mapping
     from lbptorch.workflows.predict import Prediction, predict_files
 
+    model = _checkpointed(options.model) if options.model.suffix == ".ckpt" else lbptorch.load(options.model)
+    if isinstance(model, lbptorch.DefectDetector):
+        return detecting.predict(options, model)
+    refuse(options, ["false_alarms"], "a classifier")
+    if options.window is not None:
+        return mapping.predict(options, model)
+    refuse(options, ["stride", "maps"], "without --window, a classifier")
     check_replaceable(options.out, "predictions", is_table_of(Prediction._fields), options.images)
-    is_checkpoint = options.model.suffix == ".ckpt"
-    model = lbptorch.Classifier.load_model(options.model) if is_checkpoint else lbptorch.load(options.model)
-    results = list(predict_files(model, options.images, options.device, progress=True, **options.opening))
-    found = [result for result in results if isinstance(result, Prediction)]
+    results = list(predict_files(model, options.images, options.device, True, reject=options.reject, **options.opening))
     failures = [result.failure for result in results if not isinstance(result, Prediction)]
-    rows = [(path, label, chance and round(chance, 4)) for path, label, chance in found]
-    if options.out:
-        write_csv(options.out, Prediction._fields, rows)
-    summary = {"predictions": [one._asdict() for one in found], "failures": failures}
-    return finish(options, summary, "" if options.out else csv_text(Prediction._fields, rows), failures)
+    return finish_table(options, Prediction._fields, [one for one in results if isinstance(one, Prediction)], failures)
 
 
 def extract(options: Namespace) -> int:
@@ -138,11 +142,23 @@ def show(options: Namespace) -> int:
     from lbptorch.data.recognize import open_images
 
     reading = lbptorch.Reading(options.bands, options.value_range, depth=None)
-    image = _picture(replace(open_images([options.image]), reading=reading)[0][0])
-    save_figure(lbptorch.plot.code_maps(image, lbptorch.LBP(options.space, "all")), options.plots, "code maps")
-    save_figure(lbptorch.plot.histograms(image, lbptorch.LBPHistogram(options.space)), options.plots, "histograms")
-    save_figure(lbptorch.plot.lab_sides(image), options.plots, "lab sides")
+    image = lbptorch.plot.as_rgb(replace(open_images([options.image]), reading=reading)[0][0])
+    is_grey, codes = lbptorch.plot.is_grey(image), lbptorch.LBP(options.space, "all")
+    if is_grey:
+        say("The image is grey, so it has one code map and no colours to show.")
+        codes = lbptorch.LBP("gray")
+    save_figure(lbptorch.plot.code_maps(image, codes), options.plots, "code maps")
+    save_figure(lbptorch.plot.histograms(image, lbptorch.LBPHistogram(codes.space)), options.plots, "histograms")
+    if not is_grey:
+        save_figure(lbptorch.plot.lab_sides(image), options.plots, "lab sides")
     return 0
+
+
+def _checkpointed(path: Path) -> Any:
+    from lbptorch.tasks.checkpoints import holds
+
+    is_detector = holds(path.expanduser(), lbptorch.DefectDetector)
+    return (lbptorch.Detector if is_detector else lbptorch.Classifier).load_model(path)
 
 
 def _one_or_several(paths: list[str]) -> str | list[str]:
@@ -157,14 +173,10 @@ def _draw_hits(options: Namespace, store: Any, found: dict[str, list[Any]]) -> N
     queries = query_images(options.queries, found, store.reading, **options.opening)
     for number, (query, image) in enumerate(queries, 1):
         pictures = dict(store.collection.subset(rows[hit.path] for hit in found[query]).images())
-        labels = [hit.label or "" for hit in found[query]]
-        sheet = lbptorch.plot.contact_sheet(_picture(image), [_picture(pictures[n]) for n in sorted(pictures)], labels)
+        labels, distances = [hit.label or "" for hit in found[query]], [hit.distance for hit in found[query]]
+        names = [query, *(hit.path for hit in found[query])]
+        sheet = lbptorch.plot.contact_sheet(image, [pictures[n] for n in sorted(pictures)], labels, distances, names)
         save_figure(sheet, options.plots, f"hits {number} {Path(query).stem}")
-
-
-def _picture(image: Any) -> Any:
-    """Of bands that make no picture, the first."""
-    return image if len(image) == 3 else image[:1].expand(3, -1, -1)
 
 
 def _evaluate(options: Namespace, store: Any, ranking: str) -> int:

@@ -4,15 +4,20 @@ import io
 import json
 import logging
 import re
+import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
-from lbptorch._utils.paths import writable_file, writable_folder
+from lbptorch._utils.paths import replacing, writable_file, writable_folder
 from lbptorch._utils.remarks import LOGGER
+
+_BYTES_IN_MEMORY = 2**25
 
 
 @contextmanager
@@ -56,17 +61,58 @@ def is_table_of(columns: Sequence[str]) -> Callable[[Path], bool]:
     """Those of earlier releases may lack columns that follow the probability."""
     from lbptorch.data.tables import first_row
 
-    start = list(columns[: columns.index("probability") + 1])
+    start = list(columns[: columns.index("probability") + 1] if "probability" in columns else columns)
     return lambda path: first_row(path)[: len(start)] == start
 
 
 def finish(options: Namespace, summary: dict[str, Any], text: str, failures: Sequence[dict[str, str]] = ()) -> int:
     """Print the summary or the text, and give the exit status."""
-    for failure in failures:
-        say(f"failed: {failure['path']}: {failure['cause']}")
+    _report(failures)
     if options.json or text:
         print(json.dumps(summary, default=list) if options.json else text.rstrip("\n"), flush=True)
     return 1 if failures else 0
+
+
+def finish_table(
+    options: Namespace,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    failures: Sequence[dict[str, str]],
+    **notes: Any,
+) -> int:
+    """Predictions as CSV, in ``--out`` or printed, or as JSON. There may be millions, so they wait on disk."""
+    from lbptorch.data.tables import csv_lines
+
+    def rounded(rows: Iterable[Sequence[Any]], entries: IO[str]) -> Iterator[Sequence[Any]]:
+        for number, row in enumerate(rows):
+            if options.json:
+                entries.write(", " * bool(number) + json.dumps(dict(zip(columns, row, strict=True))))
+            yield [round(cell, 4) if isinstance(cell, float) else cell for cell in row]
+
+    with _spool() as table, _spool() as entries:
+        for line in csv_lines(chain([columns], rounded(rows, entries))):
+            table.write(line)
+        table.seek(0)
+        entries.seek(0)
+        if options.out:
+            with replacing(options.out) as file:
+                file.writelines(line.encode(errors="surrogateescape") for line in table)
+        _report(failures)
+        if options.json:
+            sys.stdout.write('{"predictions": [')
+            shutil.copyfileobj(entries, sys.stdout)
+            print("], " + json.dumps({"failures": failures} | notes).removeprefix("{"))
+        elif not options.out:
+            shutil.copyfileobj(table, sys.stdout)
+    sys.stdout.flush()
+    return 1 if failures else 0
+
+
+def refuse(options: Namespace, names: Sequence[str], user: str) -> None:
+    """Options that would be ignored."""
+    for name in names:
+        if (value := getattr(options, name)) is not None and value is not False:
+            raise ValueError(f"{user} has no use for --{name.replace('_', '-')}")
 
 
 def save_figure(figure: Any, folder: Path, name: str) -> None:
@@ -79,3 +125,12 @@ def save_figure(figure: Any, folder: Path, name: str) -> None:
 
 def say(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def _report(failures: Sequence[dict[str, str]]) -> None:
+    for failure in failures:
+        say(f"failed: {failure['path']}: {failure['cause']}")
+
+
+def _spool() -> IO[str]:
+    return SpooledTemporaryFile(_BYTES_IN_MEMORY, "w+", encoding="utf-8", errors="surrogatepass", newline="")

@@ -132,7 +132,7 @@ def describe_each(
                         with budget.for_values(size):
                             _describe_batch(_decoded(outcome), features, upload)
             except (OSError, ValueError, MemoryError, RuntimeError) as error:
-                outcome = Outcome(cause=_cause(error))
+                outcome = Outcome(cause=cause_of(error))
             outcomes.append((entry, outcome))
             if values >= _VALUES_PER_BATCH[kind]:
                 _describe_batch(waiting, features, upload)
@@ -168,7 +168,7 @@ def _describe_batch(batch: Batch, features: nn.Module, upload: Upload) -> None:
         with upload([image for image, _ in batch]) as images:
             rows = features(images).cpu()
     except (ValueError, MemoryError, RuntimeError) as error:
-        cause = _cause(error)
+        cause = cause_of(error)
     else:
         for (_, outcome), row in zip(batch, rows, strict=True):
             outcome.row = row
@@ -180,7 +180,7 @@ def _describe_batch(batch: Batch, features: nn.Module, upload: Upload) -> None:
             _describe_batch([one], features, upload)
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """Of an error that one image is to blame for. Any other is raised again."""
     if is_out_of_memory(error):
         return f"{NO_MEMORY} to describe it"

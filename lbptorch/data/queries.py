@@ -1,19 +1,22 @@
 """The images that a model or a store is asked about."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from lbptorch._utils.devices import Device
+from lbptorch._utils.paths import is_url
 from lbptorch.data.collection import Collection
-from lbptorch.data.describe import describe_samples
+from lbptorch.data.describe import cause_of, describe_samples
 from lbptorch.data.excluding import Patterns, kept_rows
-from lbptorch.data.images import ImageError, is_image_name, pending_item
+from lbptorch.data.images import ImageError, Transform, is_image_name, pending_item
 from lbptorch.data.items import Item
+from lbptorch.data.large_files import LargeImageFile
 from lbptorch.data.locations import file_name, is_pattern, joined_location, location_of, public
 from lbptorch.data.readers.base import Sample, Stream
 from lbptorch.data.readers.files import Files
@@ -21,8 +24,11 @@ from lbptorch.data.readers.lists import read_list
 from lbptorch.data.readers.shards import Shards
 from lbptorch.data.recognize import LIST_SUFFIXES, Columns, Source, are_paths, files_at, open_source
 from lbptorch.data.survey import images_in_doubt, with_band_numbers
+from lbptorch.learn.large_images import InParts, as_stored
 from lbptorch.learn.reading import Bands, Reading
 from lbptorch.learn.resizing import Step, check_repeatable, resized
+
+Result = TypeVar("Result")
 
 _ONLY_PATHS = {"label": "", "split": "", "group": ""}
 
@@ -38,16 +44,46 @@ def describe_queries(
 ) -> Iterator[tuple[str, Tensor] | ImageError]:
     """For each image of one source, or of a list of paths, in order: its name and features, or why it has none."""
     sources, reading = _opened(given, reading, **choices)
-    steps = () if list(sources[0].resizing) == list(resizing) else resizing  # a Dataset may have them itself
-    check_repeatable(steps)
-    own = getattr(sources[0], "transform", None)
-    transform = (lambda image: resized(own(image) if own else image, steps)) if steps else own
-    collections = [source for source in sources if isinstance(source, Collection)]
-    total = sum(map(len, collections)) if len(collections) == len(sources) else None
-    is_remote = any(source.source.is_remote for source in collections)
+    transform, total = _transform(sources[0], resizing), _total(sources)
+    is_remote = any(source.source.is_remote for source in sources if isinstance(source, Collection))
     samples = chain.from_iterable(map(_named_in_full, sources))
     for item, outcome in describe_samples(samples, reading, transform, features, device, progress, total, is_remote):
         yield ImageError(item.name, str(outcome.cause)) if outcome.row is None else (item.name, outcome.row)
+
+
+def each_query(
+    given: Source,
+    reading: Reading,
+    resizing: Sequence[Step],
+    work: Callable[[str, Tensor], Result],
+    progress: bool,
+    **choices: Any,
+) -> Iterator[Result | ImageError]:
+    """As :func:`describe_queries`, with what ``work`` makes of each name and image."""
+    sources, reading = _opened(given, reading, **choices)
+    transform = _transform(sources[0], resizing)
+
+    def result(sample: Sample) -> Result:
+        return work(sample.item.name, pending_item(sample.item, sample.load(), reading, transform).decode())
+
+    yield from _each(sources, result, progress)
+
+
+def each_large_query(
+    given: Source, reading: Reading, work: Callable[[str, InParts], Result], progress: bool, **choices: Any
+) -> Iterator[Result | ImageError]:
+    """The same for images that are read in parts, where they can be. None is decoded to survey the others."""
+    reading = reading.with_choices(choices.pop("bands", None), choices.pop("value_range", None))
+    sources = _sources(given, **choices)
+    are_files = all(isinstance(one, Collection) and isinstance(one.source, Files) for one in sources)
+
+    def result(sample: Sample) -> Result:
+        item = sample.item
+        if are_files and item.crop is None and not is_url(item.path):
+            return work(item.name, LargeImageFile(item.path).in_parts(reading))
+        return work(item.name, as_stored(pending_item(item, sample.load(), reading, None).decode()))
+
+    yield from _each(sources, result, progress)
 
 
 def query_images(given: Source, names: Iterable[str], reading: Reading, **choices: Any) -> Iterator[tuple[str, Tensor]]:
@@ -59,21 +95,42 @@ def query_images(given: Source, names: Iterable[str], reading: Reading, **choice
             yield sample.item.name, pending_item(sample.item, sample.load(), reading, None).decode()
 
 
-def _opened(
-    given: Source,
-    reading: Reading,
-    *,
-    exclude: Patterns = (),
-    columns: Columns = None,
-    bands: Bands = None,
-    value_range: Sequence[float] | None = None,
-    workers: int | None = None,
-) -> tuple[list[Collection | Stream], Reading]:
+def _each(
+    sources: list[Collection | Stream], work: Callable[[Sample], Result], progress: bool
+) -> Iterator[Result | ImageError]:
+    samples = chain.from_iterable(map(_named_in_full, sources))
+    for sample in tqdm(samples, total=_total(sources), unit="image", disable=None if progress else True, leave=False):
+        try:
+            yield work(sample)
+        except (OSError, ValueError, MemoryError, RuntimeError) as error:
+            yield ImageError(sample.item.name, cause_of(error))
+
+
+def _transform(source: Collection | Stream, resizing: Sequence[Step]) -> Transform | None:
+    steps = () if list(source.resizing) == list(resizing) else resizing  # a Dataset may have them itself
+    check_repeatable(steps)
+    own = getattr(source, "transform", None)
+    return (lambda image: resized(own(image) if own else image, steps)) if steps else own
+
+
+def _total(sources: list[Collection | Stream]) -> int | None:
+    collections = [source for source in sources if isinstance(source, Collection)]
+    return sum(map(len, collections)) if len(collections) == len(sources) else None
+
+
+def _sources(
+    given: Source, *, exclude: Patterns = (), columns: Columns = None, workers: int | None = None
+) -> list[Collection | Stream]:
     given = [given] if isinstance(given, (str, os.PathLike)) else given
     if are_paths(given):
-        sources = _at_paths([location_of(one) for one in given], exclude, columns)  # type: ignore[union-attr]
-    else:
-        sources = [open_source(given, exclude=exclude, columns=columns, workers=workers)]
+        return _at_paths([location_of(one) for one in given], exclude, columns)  # type: ignore[union-attr]
+    return [open_source(given, exclude=exclude, columns=columns, workers=workers)]
+
+
+def _opened(
+    given: Source, reading: Reading, *, bands: Bands = None, value_range: Sequence[float] | None = None, **choices: Any
+) -> tuple[list[Collection | Stream], Reading]:
+    sources = _sources(given, **choices)
     reading = with_band_numbers(reading.with_choices(bands, value_range), sources[0])
     return sources, reading.among(images_in_doubt(sources[0], reading.bands))
 

@@ -13,6 +13,7 @@ from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.layer import HistogramLayer
 from lbptorch.descriptors.operator import CountingOperator
 from lbptorch.engine import run
+from lbptorch.engine.counts import to_text
 from lbptorch.engine.inputs import Images, map_to_maps
 from lbptorch.engine.tiles import LargeImage, windows_in_tiles
 from lbptorch.engine.windows import Windows
@@ -200,3 +201,19 @@ def pool_in_tiles(
         result[:, rows, columns] = maps
     assert result is not None  # an image without a window is refused
     return result
+
+
+def cell_counts(descriptor: Descriptor, batch: Tensor, side: int) -> Tensor:
+    """(N, histograms, rows, columns, bins) of square cells, in pixels even if the descriptor gives shares."""
+    if descriptor.is_declared:
+        text = run.untraced(_text_of_counts, descriptor, descriptor._channels(batch), descriptor._revision())
+        return run.histograms(text, batch, None, descriptor.backend, Windows.of(side, None, ceil_mode=True))
+    found = descriptor.histograms(batch, None, Windows.of(side, None)).detach().float()
+    return found / found.sum(-1, keepdim=True).clamp(min=1e-12) * side**2
+
+
+def _text_of_counts(descriptor: Descriptor, channels: int | None, revision: Hashable) -> str:
+    def text() -> str:
+        return to_text(tuple((count._replace(normalize=False), cell) for count, cell in descriptor._rows(channels)))
+
+    return descriptor._remembered(("counts in pixels", channels), text)

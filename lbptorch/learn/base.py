@@ -18,17 +18,52 @@ T = TypeVar("T")
 ROWS_AT_ONCE = 2048
 
 
-class Fitted(Configured):
-    """A module whose ``_fit`` puts its state into the ``buffers`` named. ``forward`` never changes them."""
+class Learnt(Configured):
+    """A module whose state is in the ``buffers`` named, which a fit sizes. ``forward`` never changes them."""
 
     template: Tensor  # no rows, in the shape of the features that were fitted
-    _changes: Tensor | None = None
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
         for name in ("template", *buffers):
             self.register_buffer(name, torch.empty(0))
         self.register_load_state_dict_post_hook(_after_loading)
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.template.ndim > 1
+
+    def _note_constants(self) -> None:
+        """Copy to plain attributes the state that ``forward`` branches on, since an exporter cannot look at tensors."""
+
+    def check_fitted(self) -> None:
+        if not self.is_fitted:
+            raise RuntimeError(f"this {type(self).__name__} is not fitted; call fit first")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Fitted state does not survive half precision, so ``half()`` and its like only move it."""
+
+        def keeping_precision(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            return tensor.to(changed.device) if changed.dtype in (torch.float16, torch.bfloat16) else changed
+
+        # A module that takes float64 features is of no use where there are none, and torch says so.
+        takes_float64 = self.template.dtype == torch.float64
+        return super()._apply(keeping_precision if takes_float64 else sparing_float64(keeping_precision), recurse)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if prefix + name in state_dict:
+                saved = state_dict[prefix + name]
+                device = with_float64(buffer.device) if saved.dtype == torch.float64 else buffer.device
+                setattr(self, name, torch.empty_like(saved, device=device))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class Fitted(Learnt):
+    """Learns from rows of features, in ``_fit``."""
+
+    _changes: Tensor | None = None
 
     def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
         """Learn from the features ``x`` and the class numbers ``y``.
@@ -50,15 +85,8 @@ class Fitted(Configured):
         self._note_constants()
         return self.to(device)
 
-    @property
-    def is_fitted(self) -> bool:
-        return self.template.ndim > 1
-
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define _fit(x, y, groups)")
-
-    def _note_constants(self) -> None:
-        """Copy to plain attributes the state that ``forward`` branches on, since an exporter cannot look at tensors."""
 
     @contextmanager
     def _given(self, changes: Tensor | None) -> Iterator[None]:
@@ -73,10 +101,6 @@ class Fitted(Configured):
         if y is None:
             raise ValueError(f"{type(self).__name__} needs labels: call fit(x, y)")
         return y
-
-    def check_fitted(self) -> None:
-        if not self.is_fitted:
-            raise RuntimeError(f"this {type(self).__name__} is not fitted; call fit(x, y) first")
 
     def _like_fitted(self, x: Tensor) -> Tensor:
         """``x`` in the shape and dtype of the features that were fitted."""
@@ -94,25 +118,6 @@ class Fitted(Configured):
         if not torch.compiler.is_compiling():
             check_finite(x, "a feature")
         return x.reshape(x.shape[0], *shape).to(self.template.dtype)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Fitted state does not survive half precision, so ``half()`` and its like only move it."""
-
-        def keeping_precision(tensor: Tensor) -> Tensor:
-            changed = fn(tensor)
-            return tensor.to(changed.device) if changed.dtype in (torch.float16, torch.bfloat16) else changed
-
-        # A module that takes float64 features is of no use where there are none, and torch says so.
-        takes_float64 = self.template.dtype == torch.float64
-        return super()._apply(keeping_precision if takes_float64 else sparing_float64(keeping_precision), recurse)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name, buffer in list(self.named_buffers(recurse=False)):
-            if prefix + name in state_dict:
-                saved = state_dict[prefix + name]
-                device = with_float64(buffer.device) if saved.dtype == torch.float64 else buffer.device
-                setattr(self, name, torch.empty_like(saved, device=device))
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 @runtime_checkable
@@ -158,6 +163,15 @@ class Head(Fitted):
         """The likeliest class of each row."""
         return self(x).argmax(1)
 
+    @property
+    def has_novelty(self) -> bool:
+        """Whether :meth:`scores_and_novelty` can be called."""
+        return False
+
+    def scores_and_novelty(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores, and for each row the share of left-out training rows that look less strange."""
+        raise NotImplementedError(f"{type(self).__name__} gives no novelty")
+
     def _scores(self, x: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define _scores(x)")
 
@@ -170,6 +184,6 @@ def in_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return torch.cat([function(part) for part in x.split(ROWS_AT_ONCE)])
 
 
-def _after_loading(module: Fitted, _: object) -> None:
+def _after_loading(module: Learnt, _: object) -> None:
     if module.is_fitted:
         module._note_constants()

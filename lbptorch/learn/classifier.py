@@ -6,17 +6,22 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lbptorch._utils.devices import device_of
 from lbptorch._utils.modules import Configured
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.recipe import color_texture, suits_jitter
 from lbptorch.engine.inputs import Images
+from lbptorch.engine.tiles import LargeImage
 from lbptorch.functional.labels import Labels
 from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.base import ClosedForm, Fitted
+from lbptorch.learn.class_maps import Side, map_windows, sliding
 from lbptorch.learn.jitter import Jittered, rows_to_jitter
 from lbptorch.learn.kernel_ridge import KernelRidge
+from lbptorch.learn.large_images import in_parts
+from lbptorch.learn.prepared import prepare
 from lbptorch.learn.reading import Reading, guess_range
-from lbptorch.learn.resizing import Step, resized
+from lbptorch.learn.resizing import Step
 from lbptorch.learn.selector import HistogramSelector
 
 _IMAGES_IN_A_BATCH = 32
@@ -130,12 +135,7 @@ class ImageClassifier(Configured):
 
     def prepared(self, images: Images) -> Images:
         """Images as :func:`read_image` gives them, in the form that the model learnt from."""
-        images = self.reading.of_tensors(images)
-        if not self.resizing:
-            return images
-        if isinstance(images, Tensor):
-            return resized(images, self.resizing)
-        return [resized(image, self.resizing) for image in images]
+        return prepare(images, self.reading, self.resizing)
 
     def scores(self, prepared: Images) -> Tensor:
         if isinstance(prepared, Tensor) and prepared.ndim == 3:
@@ -157,6 +157,48 @@ class ImageClassifier(Configured):
         if not self.is_calibrated:
             raise TypeError(f"{type(self.head).__name__} gives no calibrated probabilities; KernelRidge does")
         return self(images).softmax(-1)
+
+    def novelty(self, images: Images) -> Tensor:
+        """For each image, the share of left-out training images that look less strange: 1 if it is like none."""
+        self.check_novelty()
+        if isinstance(images, Tensor) and images.ndim == 3:
+            return self.novelty(images[None])[0]
+        rows = self.kept_features()(self.prepared(images))
+        return self.head.scores_and_novelty(rows.to(self.head.template.device))[1].to(rows.device)
+
+    def map(self, image: LargeImage, window: Side, stride: Side | None = None) -> Tensor:
+        """The (classes, rows, columns) probabilities of each window of one image, which is taken a tile at a time.
+
+        Each pixel is counted once, however much the windows overlap. A head that is not calibrated gives the softmax of
+        its scores.
+
+        Args:
+            image: (C, H, W), as a tensor, a NumPy array or a memory map; or a :class:`LargeImageFile`.
+            window: its side, or (height, width). That of the training images suits best.
+            stride: from one window to the next; by default its size. The first is at the top left corner.
+
+        >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+        >>> ImageClassifier().fit(images, [0, 1]).map(torch.cat(list(images), 2), 32).argmax(0).tolist()
+        [[0, 1]]
+        """
+        is_tensor, parts = isinstance(image, Tensor), in_parts(image, self.reading)
+        device = image.device if is_tensor and not image.is_cpu else device_of(self)
+        how = self.kept_features(), self.resizing, parts, sliding(window, stride), device
+        found = map_windows(lambda rows: self.head_scores(rows).softmax(1), *how)
+        return found.to(image.device) if is_tensor else found
+
+    @property
+    def has_novelty(self) -> bool:
+        return getattr(self.head, "has_novelty", False)
+
+    def check_novelty(self) -> None:
+        if isinstance(self.head, Fitted):
+            self.head.check_fitted()
+        if not self.has_novelty:
+            raise ValueError(
+                "this model gives no novelty; that needs a KernelRidge whose kernel is not linear, as in the default "
+                "method, trained with lbptorch 0.4.0 or later"
+            )
 
     @property
     def is_calibrated(self) -> bool:

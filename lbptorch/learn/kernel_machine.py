@@ -98,6 +98,12 @@ class KernelMachine(Head):
         own, theirs = (torch.linalg.vector_norm(side, dim=1).square() for side in (rows, self.anchors))
         return torch.addmm(own[:, None] + theirs, rows, self.anchors.T, alpha=-2).clamp(min=0)
 
+    def _distances(self, rows: Tensor, compared: Tensor) -> Tensor:
+        """To each landmark, from what :meth:`_compare` gave."""
+        if self.kernel == "intersection":
+            return (rows.sum(1, keepdim=True) + self.anchors.sum(1)) / 2 - compared
+        return compared
+
     def _to_kernel(self, compared: Tensor) -> Tensor:
         return ((compared * -self.sharpness).exp() if self.kernel in ("rbf", "chi2") else compared) + 1
 

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from lbptorch._utils.checks import check_positive
 from lbptorch.functional.labels import Labels, sample_rows
-from lbptorch.learn.base import ROWS_AT_ONCE
+from lbptorch.learn.base import ROWS_AT_ONCE, in_parts
 from lbptorch.learn.blocks import WeightedBlocks
 from lbptorch.learn.calibration import Calibration, calibrate, class_weights
 from lbptorch.learn.invariance import Invariance
 from lbptorch.learn.kernel_machine import KernelMachine, Spectrum
 from lbptorch.learn.look_alikes import LookAlikes
+from lbptorch.learn.novelty import doubted, left_out_distances, novelty
 from lbptorch.learn.transforms import ROWS_FOR_SCALING
 
 _STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
@@ -25,6 +26,9 @@ _ROWS_FOR_GAMMA = 1500
 
 class KernelRidge(KernelMachine):
     """The default head. Its scores are calibrated logits: their softmax is a probability.
+
+    That falls towards equal chances for a row that is further from all training rows than they are from each other,
+    except with the linear kernel.
 
     Tuning and calibration need a class with two images; without one, typical values stand in.
 
@@ -47,6 +51,7 @@ class KernelRidge(KernelMachine):
 
     is_calibrated = True
     chosen_strength: Tensor
+    left_out: Tensor  # the distance from each landmark to the nearest other, in rising order
 
     def __init__(
         self,
@@ -64,6 +69,7 @@ class KernelRidge(KernelMachine):
             check_positive("strength", strength)
         self.strength, self.balanced = strength, balanced
         self.register_buffer("chosen_strength", torch.empty(0))
+        self.register_buffer("left_out", torch.empty(0))
         if blocks is not None and (kernel, scaling) != ("rbf", "auto"):
             raise ValueError(f"blocks need kernel='rbf' and scaling='auto', got {kernel!r} and {scaling!r}")
         self.blocks = None if blocks is None else tuple(blocks)
@@ -96,6 +102,18 @@ class KernelRidge(KernelMachine):
         self.check_fitted()
         return self.template.new_ones(1) if self.by_block is None else self.by_block.weights
 
+    @property
+    def has_novelty(self) -> bool:
+        return len(self.left_out) > 0
+
+    def scores_and_novelty(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        logits, distances = self._logits_and_distances(self._like_fitted(x))
+        return doubted(logits, distances, self.left_out), novelty(distances, self.left_out)
+
+    def undoubted_scores(self, x: Tensor) -> Tensor:
+        """As if every row were known to belong to one of the classes."""
+        return self._logits(self._like_fitted(x))
+
     def _fit_leaving_out(
         self, x: Tensor, y: Labels | None, groups: Labels | None, changes: Tensor | None = None
     ) -> Tensor:
@@ -108,12 +126,14 @@ class KernelRidge(KernelMachine):
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         self.invariance = self.look_alikes = None
         super()._fit(x, y, groups)
+        self._fit_novelty(x, groups)
         logits = x.new_full((len(x), len(self.bias)), -torch.inf)
         logits[:, self.bias > -torch.inf] = self._left_out_logits.to(logits)
         self._left_out_logits = logits
         if self.invariance is not None:
             exact = self._new_exact_head(x)
             self.look_alikes = LookAlikes.among(x, self._required(y), groups, logits, exact, exact._fit_leaving_out)
+            exact.left_out = x.new_empty(0)  # it only divides a probability, so it has no say in doubting it
 
     def _new_exact_head(self, like: Tensor) -> "KernelRidge":
         """What tells look-alikes apart is often in one histogram of many, so each gets a weight."""
@@ -122,6 +142,12 @@ class KernelRidge(KernelMachine):
         if exact.by_block is not None:
             exact.by_block.pull = _WEAK_PULL
         return exact
+
+    def _fit_novelty(self, x: Tensor, groups: Tensor | None) -> None:
+        self.left_out = x.new_empty(0)
+        if self.kernel != "linear":  # which keeps no landmarks
+            apart = None if groups is None else groups[sample_rows(len(x), self.landmarks, x.device)]
+            self.left_out = left_out_distances(self._distances(self.anchors, self._compare(self.anchors)), apart)
 
     def _fit_scaling(self, x: Tensor, y: Tensor, groups: Tensor | None) -> None:
         if self.by_block is None:
@@ -138,10 +164,27 @@ class KernelRidge(KernelMachine):
         return rows if self.invariance is None else self.invariance(rows)
 
     def _scores(self, x: Tensor) -> Tensor:
-        logits = super()._scores(x)
+        return doubted(*self._logits_and_distances(x), self.left_out) if self.has_novelty else self._logits(x)
+
+    def _logits(self, x: Tensor) -> Tensor:
+        return self._told_apart(x, super()._scores(x))
+
+    def _logits_and_distances(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The distance is that to the nearest landmark."""
+
+        def both(part: Tensor) -> Tensor:
+            compared = self._compare(rows := self._scaled(part))
+            nearest = self._distances(rows, compared).amin(1, keepdim=True)
+            return torch.cat([self._to_kernel(compared) @ self.weights + self.bias, nearest], 1)
+
+        found = in_parts(both, x)
+        return self._told_apart(x, found[:, :-1]), found[:, -1]
+
+    def _told_apart(self, x: Tensor, logits: Tensor) -> Tensor:
         return logits if self.look_alikes is None else self.look_alikes(x, logits)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        state_dict.setdefault(f"{prefix}left_out", torch.empty(0))  # which formats 1 and 2 lack
         self.invariance = self.look_alikes = None  # unless they were fitted
         if f"{prefix}invariance.template" in state_dict:
             self.invariance = Invariance().to(self.template.device)

@@ -1,7 +1,7 @@
 """How the stored values of an image file become the levels that are described."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from numbers import Integral
 from statistics import median
@@ -105,10 +105,14 @@ class Reading(Configured):
         """One (C, H, W) image as uint8 or uint16. It ``is_stretched`` if its file declared a depth."""
         if image.dtype == torch.uint8:
             return (image.int() * 257).to(torch.uint16) if self.depth == 16 else image
+        return self.scale_of(image, is_stretched)(image)
+
+    def scale_of(self, image: Tensor, is_stretched: bool) -> Callable[[Tensor], Tensor]:
+        """What scales an image of more than 8 bits, or any part of it."""
         if image.dtype == torch.uint16 and self.depth != 8 and (is_stretched or self.is_as_stored):
-            return image
+            return lambda part: part
         low, high = SIXTEEN_BITS if is_stretched else self._range_of(image)
-        return scaled(image, low, high, torch.uint8 if self.depth == 8 else torch.uint16)
+        return lambda part: scaled(part, low, high, torch.uint8 if self.depth == 8 else torch.uint16)
 
     def of_tensors(self, images: Images) -> Images:
         """A batch or a list from a program. Without a range, its floats and wide integers are left as they are."""

@@ -16,7 +16,7 @@ from lbptorch.descriptors.base import Descriptor
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import check_repeatable
 
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 
 
 def save(module: nn.Module, path: PathLike) -> None:

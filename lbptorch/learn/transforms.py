@@ -110,8 +110,18 @@ class Pipeline(Head):
         self.steps: Any = nn.ModuleList(steps)
         self.is_calibrated = isinstance(steps[-1], Head) and steps[-1].is_calibrated
 
+    @property
+    def has_novelty(self) -> bool:
+        return getattr(self.steps[-1], "has_novelty", False)
+
+    def scores_and_novelty(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.steps[-1].scores_and_novelty(self._before_last(self._like_fitted(x)))
+
     def _scores(self, x: Tensor) -> Tensor:
-        for step in self.steps:
+        return self.steps[-1](self._before_last(x))
+
+    def _before_last(self, x: Tensor) -> Tensor:
+        for step in list(self.steps)[:-1]:
             x = step(x)
         return x
 

@@ -118,7 +118,7 @@ class ClassAwareIndex(CompactIndex):
             )
 
         def distances(queries: Tensor) -> Tensor:
-            surprise = -self.head(queries).log_softmax(1)
+            surprise = -self.head.undoubted_scores(queries).log_softmax(1)
             return pairwise_distance(queries, self.gallery, metric="l2") + surprise[:, self.labels]
 
         return self._search_by(distances, rows, k, None)

@@ -118,6 +118,14 @@ class Task(LightningModule):
         self._begin_pass("test", self.trainer.test_dataloaders, self.trainer.num_test_batches)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        self.collect(batch)
+        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
+            self.fit_collected()
+            self._step_optimizer()
+            self.trainer.should_stop = True
+        return None
+
+    def collect(self, batch: Any) -> None:
         images, *given = unpacked(batch)
         numbers: list[Any] = [column for column in given if column is not None and given[0] is not None]
         features = self.parts()["features"]
@@ -127,13 +135,11 @@ class Task(LightningModule):
             if self.jitters:
                 self._changes.add(features, images, places)
         self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers))])
-        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
-            columns, self._collected = gather_in_order(self._collected), []
-            changes = self._changes.gathered() if self.jitters else None
-            self.fit_features(*(column.to(self.device) for column in columns), changes=changes)  # type: ignore[misc]
-            self._step_optimizer()
-            self.trainer.should_stop = True
-        return None
+
+    def fit_collected(self) -> None:
+        columns, self._collected = gather_in_order(self._collected), []
+        changes = self._changes.gathered() if self.jitters else None
+        self.fit_features(*(column.to(self.device) for column in columns), changes=changes)  # type: ignore[misc]
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         if self.is_fitted or self.trainer.state.fn != "fit":  # the sanity check comes before the fit

@@ -16,7 +16,7 @@ from lbptorch.learn.look_alikes import LookAlikes
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.storage import from_settings, to_settings
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 
 
 def add_header(checkpoint: dict[str, Any], task: nn.Module, parts: dict[str, Any], state: dict[str, Any]) -> None:
@@ -48,11 +48,7 @@ def checked_header(checkpoint: dict[str, Any], task: nn.Module) -> dict[str, Any
 
 def saved_parts(path: Path, given: Container[str], dispensable: Container[str]) -> dict[str, Any]:
     """The constructor's arguments that a checkpoint rebuilds. The others must be among those ``given``."""
-    try:
-        checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
-    except (UnpicklingError, RuntimeError) as error:
-        raise ValueError(f"{path} is not an lbptorch checkpoint, or is damaged") from error
-    saved = _header_of(checkpoint, path)
+    saved = _header_at(path)
     if missing := [f"{name}=" for name in saved["foreign"] if name not in given and name not in dispensable]:
         raise ValueError(
             f"the checkpoint cannot rebuild modules that were not registered; pass {' and '.join(missing)} to "
@@ -60,6 +56,19 @@ def saved_parts(path: Path, given: Container[str], dispensable: Container[str]) 
         )
     with blaming(path):
         return {name: from_settings(settings) for name, settings in saved["parts"].items() if name not in given}
+
+
+def holds(path: Path, kind: type[nn.Module]) -> bool:
+    """Whether a checkpoint has a module of this class."""
+    return any(layer["type"] == kind.__name__ for layer in _header_at(path)["layers"].values())
+
+
+def _header_at(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
+    except (UnpicklingError, RuntimeError) as error:
+        raise ValueError(f"{path} is not an lbptorch checkpoint, or is damaged") from error
+    return _header_of(checkpoint, path)
 
 
 def _header_of(checkpoint: dict[str, Any], source: object) -> dict[str, Any]:

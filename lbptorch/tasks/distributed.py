@@ -1,6 +1,8 @@
 """Undoes what a distributed sampler does: it deals samples out in turn, and pads the last round with repeats."""
 
 from collections.abc import Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -30,12 +32,21 @@ class SamplePlaces:
 
 def gather_in_order(batches: Sequence[Sequence[Tensor]]) -> list[Tensor]:
     """Join the (places, *columns) batches of all processes, and give the columns in the order of the places."""
-    joined = [torch.cat(column).cpu() for column in zip(*batches, strict=True)]
-    everyone: list[Any] = [joined]
-    if distributed.is_available() and distributed.is_initialized():
-        everyone = [None] * distributed.get_world_size()
-        distributed.all_gather_object(everyone, joined)
+    everyone = _of_all_processes([torch.cat(column).cpu() for column in zip(*batches, strict=True)])
     if not any(everyone):
         return []
     places, *columns = map(torch.cat, zip(*filter(None, everyone), strict=True))  # a process may have none
     return columns if len(everyone) == 1 else [column[places.argsort()] for column in columns]
+
+
+def gather_objects(placed: list[tuple[int, Any]]) -> list[Any]:
+    """The same for (place, value) pairs, whose values may differ in size."""
+    return [value for _, value in sorted(chain(*_of_all_processes(placed)), key=itemgetter(0))]
+
+
+def _of_all_processes(own: Any) -> list[Any]:
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return [own]
+    everyone = [None] * distributed.get_world_size()
+    distributed.all_gather_object(everyone, own)
+    return everyone

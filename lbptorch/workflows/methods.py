@@ -24,6 +24,8 @@ def method_named(name: str, space: str | None = None, backbone: str | None = Non
 
     ``backbone`` names a timm network, which joins the features of ``"default"``.
     """
+    if name == "defects":
+        raise ValueError("the method 'defects' makes a detector, not a classifier; only train takes it")
     check_choice("method", name, METHODS)
     model = METHODS[name]()
     if space is not None:

@@ -1,5 +1,6 @@
 """Classifies the images of any source."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,46 +13,82 @@ from lbptorch.data.images import ImageError
 from lbptorch.data.queries import describe_queries
 from lbptorch.data.recognize import Source
 from lbptorch.learn.classifier import ImageClassifier
+from lbptorch.learn.detector import DefectDetector
 
 _ROWS_AT_ONCE = 512
 
 
 class Prediction(NamedTuple):
     path: str
-    label: str
-    probability: float | None  # if the head is calibrated
+    label: str | None  # None if the image is rejected
+    probability: float | None  # of the likeliest class, if the head is calibrated
+    novelty: float | None  # if the model gives it
 
 
 def predict_files(
-    model: ImageClassifier, paths: Source, device: Device = None, progress: bool = False, **choices: Any
+    model: ImageClassifier,
+    paths: Source,
+    device: Device = None,
+    progress: bool = False,
+    *,
+    reject: float | None = None,
+    **choices: Any,
 ) -> Iterator[Prediction | ImageError]:
-    """For each image, in order: its class, or why it has none.
+    """For each image, in order: its ``path``, ``label``, ``probability`` and ``novelty``, or why it has none.
 
     ``paths`` is an image file, a source that :func:`open_dataset` takes, or a list of paths to any of these.
+    The label is None where the novelty is above ``reject``, such as 0.99.
     Images are read as the model's training images were. The ``choices`` are ``exclude``, ``columns`` and ``workers``,
     as for :func:`open_dataset`, and ``bands`` and ``value_range`` for files that hold the pictures in another form.
     """
-    if not isinstance(model, ImageClassifier):
-        raise ValueError(f"files are classified by an ImageClassifier, and this model is a {type(model).__name__}")
+    check_question(model, reject)
     model = placed(model, target := chosen_device(device))
     described = describe_queries(
         paths, model.reading, model.resizing, model.kept_features(), target, progress, **choices
     )
     while batch := list(islice(described, _ROWS_AT_ONCE)):
         rows = [one[1] for one in batch if not isinstance(one, ImageError)]
-        answers = iter(likeliest(model, torch.stack(rows).to(target)) if rows else ())
+        found = iter(answers(model, torch.stack(rows).to(target), reject).tolist() if rows else ())
         for one in batch:
             if isinstance(one, ImageError):
                 yield one
                 continue
-            number, chance = next(answers)
-            yield Prediction(one[0], model.classes[number] if model.classes else str(number), chance)
+            number, *rates = next(found)
+            label = None if number < 0 else model.classes[int(number)] if model.classes else str(int(number))
+            yield Prediction(one[0], label, *map(_known, rates))
+
+
+def check_question(model: ImageClassifier, reject: float | None) -> None:
+    if not isinstance(model, ImageClassifier):
+        other = "; inspect_files takes that" * isinstance(model, DefectDetector)
+        raise ValueError(
+            f"files are classified by an ImageClassifier, and this model is a {type(model).__name__}{other}"
+        )
+    if reject is not None:
+        if not 0 <= reject < 1:
+            raise ValueError(f"images are rejected above a novelty from 0 to below 1, such as 0.99; got {reject}")
+        model.check_novelty()
+
+
+@torch.no_grad()
+def answers(model: ImageClassifier, rows: Tensor, reject: float | None = None) -> Tensor:
+    """(N, 3) for rows of the kept features: the class or -1, its probability, and the novelty. NaN is unknown."""
+    if model.has_novelty:
+        scores, novelty = model.head.scores_and_novelty(rows.to(model.head.template.device))
+    else:
+        scores = model.head_scores(rows).float()
+        novelty = scores.new_full(scores.shape[:1], torch.nan)
+    if model.classes and scores.shape[1] > len(model.classes):
+        raise ValueError(f"the model scores {scores.shape[1]} classes, and has names for {len(model.classes)}")
+    labels = scores.argmax(1) if reject is None else scores.argmax(1).masked_fill(novelty > reject, -1)
+    chances = scores.softmax(1).amax(1) if model.is_calibrated else torch.full_like(novelty, torch.nan)
+    return torch.stack([labels.to(chances.dtype), chances, novelty], 1)
 
 
 def likeliest(model: ImageClassifier, rows: Tensor) -> list[tuple[int, float | None]]:
     """The class of each row of the kept features, and its probability if the head is calibrated."""
-    scores = model.head_scores(rows)
-    if model.classes and scores.shape[1] > len(model.classes):
-        raise ValueError(f"the model scores {scores.shape[1]} classes, and has names for {len(model.classes)}")
-    chances = scores.softmax(1).amax(1).tolist() if model.is_calibrated else [None] * len(scores)
-    return list(zip(scores.argmax(1).tolist(), chances, strict=True))
+    return [(int(number), _known(chance)) for number, chance, _ in answers(model, rows).tolist()]
+
+
+def _known(rate: float) -> float | None:
+    return None if math.isnan(rate) else rate

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -17,11 +17,13 @@ from lbptorch.data.recognize import Source, open_dataset
 from lbptorch.descriptors.recipe import default_features, is_default
 from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.classifier import ImageClassifier
+from lbptorch.learn.detector import DefectDetector
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.storage import to_settings
 from lbptorch.store.features import FeatureStore
 from lbptorch.store.manifest import is_store
 from lbptorch.workflows.changes import changes_from_store, describe_changes
+from lbptorch.workflows.defects import DetectorTraining, train_detector
 from lbptorch.workflows.methods import method_named
 from lbptorch.workflows.predict import likeliest
 
@@ -64,9 +66,13 @@ class Training(NamedTuple):
         return sum(recalls) / len(recalls) if recalls else None
 
 
+@overload
+def train(data: Source, method: Literal["defects"] | DefectDetector, **options: Any) -> DetectorTraining: ...
+@overload
+def train(data: Source, method: str | ImageClassifier = "default", **options: Any) -> Training: ...
 def train(
     data: Source,
-    method: str | ImageClassifier = "default",
+    method: str | ImageClassifier | DefectDetector = "default",
     *,
     backbone: str | None = None,
     fixed_camera: bool = False,
@@ -78,13 +84,13 @@ def train(
     device: Device = None,
     progress: bool = False,
     **opening: Any,
-) -> Training:
+) -> Training | DetectorTraining:
     """Fit on the training images of a dataset or a feature store, and score on its test images.
 
     Args:
         data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor replaces the default one.
         method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
-            ``"palai"``; or a classifier of your own.
+            ``"palai"``; or a classifier of your own. ``"defects"``, or a detector, goes to :func:`train_detector`.
         backbone: the name of a timm network, such as ``"resnet50.a1_in1k"``. Its frozen features join the default
             method's, and the weight of each is chosen on the training images.
         fixed_camera: for a rig in which nothing turns and the light stays the same. No change is then ignored, and
@@ -97,6 +103,11 @@ def train(
             your own classifier was.
         opening: keywords of :func:`open_dataset`. A store takes only ``exclude``.
     """
+    if method == "defects" or isinstance(method, DefectDetector):
+        if backbone or folds or balanced or fixed_camera:
+            raise ValueError("backbone, folds, balanced and fixed_camera are for a classifier, not a defect detector")
+        opening |= {"test_fraction": test_fraction, "seed": seed, "refit": refit, "device": device}
+        return train_detector(data, None if isinstance(method, str) else method, progress=progress, **opening)
     if backbone is not None and not isinstance(method, str):
         raise ValueError("give a classifier of your own its backbone as ImageClassifier(WithBackbone(name, features))")
     model = method_named(method, backbone=backbone) if isinstance(method, str) else method

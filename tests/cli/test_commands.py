@@ -65,7 +65,7 @@ def test_redirected_output_is_utf_8_whatever_the_code_page(run, textures, tmp_pa
     query = shutil.copy(textures / "grass/0.png", tmp_path / "草地 é.png")
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252", write_through=True))
     assert main(["predict", str(tmp_path / "model"), str(query)]) == 0
-    assert written.getvalue().decode().splitlines()[1] == f"{query},grass,"
+    assert written.getvalue().decode().splitlines()[1] == f"{query},grass,,"
 
 
 def test_extract_search_and_evaluate(run, textures, tmp_path):

@@ -64,7 +64,7 @@ class Opened:
             raise RefusedError(f"too large: it has {stored.width} × {stored.height} pixels, and the limit is 2^30")
         if min(stored.height, stored.width, stored.bands) < 1:
             raise ValueError("it has no pixels")
-        self._bands = _band_numbers(stored, bands)
+        self._bands = band_numbers(stored, bands)
         self.bands = 3 if self._bands is None else len(self._bands)
         self.values, self.is_8_bit = pixels * self.bands, stored.is_8_bit
         self.page_values = pixels * stored.bands
@@ -96,7 +96,7 @@ def open_image(content: bytes | Image, name: object, bands: Bands = None) -> Ope
     return Opened(content, name, checked_bands(bands))
 
 
-def _band_numbers(stored: Stored, bands: Bands) -> Sequence[int] | None:
+def band_numbers(stored: Stored, bands: Bands) -> Sequence[int] | None:
     if bands is None and stored.pages == 1 and stored.colours != "bands":
         return None
     pages, total = f"{stored.pages} {stored.pages_are_called}", stored.pages * stored.bands

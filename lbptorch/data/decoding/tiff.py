@@ -31,7 +31,7 @@ def open_tiff(content: bytes) -> Stored:
         pages=len(pages),
         pages_are_called="pages",
         pages_are_alike=len({(page.shaped, page.dtype) for page in pages}) == 1,
-        maximum=None if _needs_libtiff(first) else declared_maximum(file, first),
+        maximum=None if needs_libtiff(first) else declared_maximum(file, first),
         is_8_bit=first.dtype == np.uint8,
         orientation=int(first.tags.valueof(ORIENTATION_TAG, 1)),
     )
@@ -60,14 +60,14 @@ def _apply_series(file: TiffFile, first: TiffPage, stored: Stored) -> None:
 
 
 def _read(content: bytes, page: TiffPage) -> Array:
-    if _needs_libtiff(page):
+    if needs_libtiff(page):
         planes = bands_first(imagecodecs.tiff_decode(content, index=page.index, asrgb=True))
         mirrored_by_libtiff = (int(page.tags.valueof(ORIENTATION_TAG, 1)) - 1) % 4 + 1
         return upright(planes[: page.samplesperpixel], mirrored_by_libtiff)
     return _planes(page.asarray(squeeze=False, maxworkers=1)[:, 0])
 
 
-def _needs_libtiff(page: TiffPage) -> bool:
+def needs_libtiff(page: TiffPage) -> bool:
     """tifffile converts to RGB only the YCbCr of a JPEG."""
     is_converted = page.compression in _JPEG and page.planarconfig == PLANARCONFIG.CONTIG
     return page.photometric == PHOTOMETRIC.YCBCR and not is_converted

@@ -3,6 +3,7 @@
 import math
 import struct
 from io import BytesIO
+from mmap import mmap
 
 from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile, TiffFileError, TiffPage
 
@@ -17,8 +18,9 @@ _ESSENTIAL_TAGS = {258, 273, 279, 320, 324, 325, 338, 339, 347, 529, 532}
 
 def full_pages(content: bytes) -> tuple[TiffFile, list[TiffPage]]:
     """The file, and its pages without thumbnails, overviews and masks."""
+    stream = content if isinstance(content, mmap) else BytesIO(content)  # which would copy a mapped file
     try:
-        file = TiffFile(BytesIO(content), _multifile=False)  # an OME header may name other files
+        file = TiffFile(stream, offset=0, _multifile=False)  # an OME header may name other files
         directories = _directories(file)
     except (TiffFileError, struct.error) as error:
         raise RefusedError(f"the TIFF file is cut off or damaged ({error})") from error

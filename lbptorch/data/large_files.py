@@ -1,0 +1,110 @@
+"""Image files that are too large to decode at once."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lbptorch._utils.paths import PathLike, local_path
+from lbptorch.data.decoding.errors import as_image_error
+from lbptorch.data.decoding.opened import band_numbers
+from lbptorch.data.decoding.picture import as_picture
+from lbptorch.data.decoding.stored import Stored, bands_first
+from lbptorch.data.decoding.tiff import needs_libtiff, open_tiff
+from lbptorch.data.decoding.tiff_pages import full_pages
+from lbptorch.data.decoding.tiff_parts import TiffParts
+from lbptorch.data.decoding.transparency import opaque_level
+from lbptorch.data.images import ImageError, pending_image
+from lbptorch.learn.large_images import InParts, as_stored, release
+from lbptorch.learn.reading import Reading
+
+_TIFF, _NUMPY = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), b"\x93NUM"
+_LEAST_PIXELS = 2**22  # that are worth reading in parts
+
+
+class LargeImageFile:
+    """An image file for :meth:`ImageClassifier.map`, which reads it a part at a time, as the model read its own files.
+
+    A TIFF of one page, in tiles or strips, and a ``.npy`` array are never in memory as a whole. An array is (H, W),
+    or has its bands first or last. Any other image file is decoded at once.
+
+    Args:
+        path: of a local file.
+
+    >>> scene = LargeImageFile("scene.tif")  # doctest: +SKIP
+    >>> chances = model.map(scene, window=128, stride=32)  # doctest: +SKIP
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = local_path(path)
+        with self.path.open("rb") as file:
+            self._start = file.read(4)
+
+    def in_parts(self, reading: Reading) -> InParts:
+        """With the bands and the scale of ``reading``."""
+        if self._start == _NUMPY:
+            return self._array(reading)
+        if self._start in _TIFF and (parts := self._tiff(reading)) is not None:
+            return parts
+        return as_stored(pending_image(str(self.path), reading, self.path.read_bytes()).decode())
+
+    def _array(self, reading: Reading) -> InParts:
+        array = np.load(self.path, mmap_mode="r")
+        array = bands_first(array) if array.ndim == 2 or (array.ndim == 3 and array.shape[2] < len(array)) else array
+        stored = as_stored(array)
+        self._check_band_count(reading, len(array))
+        bands = list(reading.bands) if isinstance(reading.bands, tuple) else [0, 0, 0] * (len(array) == 1)
+        if bands and max(bands) >= len(array):
+            raise ImageError(self.path, f"it has no band {max(bands)}: it has {len(array)}, numbered from 0")
+        chosen = stored._replace(read=lambda rows, columns: stored.read(rows, columns)[bands]) if bands else stored
+        return chosen.scaled(reading)
+
+    def _tiff(self, reading: Reading) -> InParts | None:
+        with self.path.open("rb") as file, self._blamed():
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            stored, page = open_tiff(content), full_pages(content)[1][0]  # type: ignore[arg-type]
+            is_one_page = stored.pages == 1 and stored.bands == page.samplesperpixel and not needs_libtiff(page)
+            if not is_one_page or stored.orientation != 1 or stored.height * stored.width < _LEAST_PIXELS:
+                return None
+            bands, segments = band_numbers(stored, reading.bands), TiffParts(content, page)
+        self._check_band_count(reading, stored.bands)
+
+        def planes(rows: slice, columns: slice) -> Tensor:
+            with self._blamed():
+                part = segments.read(rows, columns)
+            release(content)
+            return torch.from_numpy(part)
+
+        raw = InParts(stored.height, stored.width, planes)
+        if bands is not None:
+            return raw._replace(read=lambda *part: torch.from_numpy(planes(*part).numpy()[list(bands)])).scaled(reading)
+        stored = _settled(stored, raw)
+        picture = raw._replace(read=lambda *part: torch.from_numpy(as_picture(planes(*part).numpy(), stored)))
+        return picture.scaled(reading, stored.maximum is not None)
+
+    def _check_band_count(self, reading: Reading, count: int) -> None:
+        if reading.band_count not in (None, count):
+            raise ImageError(self.path, f"it has {count} bands, and the other images have {reading.band_count}")
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # damage provokes any exception
+            raise as_image_error(error, self.path, "TIFF") from error
+
+
+def _settled(stored: Stored, raw: InParts) -> Stored:
+    """What only the pixels tell is decided once for the whole picture, and not for each part."""
+    if stored.alpha == "none" and stored.maximum is None:
+        return stored
+    sample = raw.overview().numpy()
+    if stored.maximum is not None and sample.max() > stored.maximum:
+        stored = replace(stored, maximum=None)
+    if stored.alpha == "none" or opaque_level(sample[:-1], sample[-1], stored) is None:
+        return replace(stored, alpha="none")
+    return stored if stored.alpha == "premultiplied" else replace(stored, alpha="straight")

@@ -1,0 +1,177 @@
+"""Defect detection under Lightning."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from lbptorch._utils.paths import PathLike, local_path
+from lbptorch.data.collection import Collection
+from lbptorch.data.surfaces import Surface, is_good_name, open_surface
+from lbptorch.descriptors.base import Descriptor
+from lbptorch.engine.inputs import Images
+from lbptorch.learn.defect_scores import auroc, pixel_step, share
+from lbptorch.learn.detector import DRIFT, WINDOWS, DefectDetector, Inspection
+from lbptorch.learn.reading import Reading
+from lbptorch.learn.resizing import Step, steps_of
+from lbptorch.tasks.base import Task
+from lbptorch.tasks.batches import unpacked
+from lbptorch.tasks.datamodules import ImageDataModule, collate
+from lbptorch.tasks.distributed import gather_objects
+
+
+class Detector(Task):
+    """A :class:`DefectDetector` under Lightning, as its ``model``. It is fitted in one pass over the good images.
+
+    A batch is images, (images, labels), or a dict, whose ``"mask"`` may mark the defects. Label 0 is good, unless the
+    DataModule has a class named ``"good"``. Other training images are passed over.
+
+    It logs ``image_auroc``, ``pixel_auroc``, ``false_alarms`` and ``recall`` behind ``val_`` and ``test_``, as far as
+    the images can give them. ``predict`` gives an :class:`Inspection`. The arguments are those of the detector.
+
+    >>> Detector(false_alarms=0.01).model.false_alarms
+    0.01
+    """
+
+    def __init__(
+        self,
+        features: Descriptor | None = None,
+        false_alarms: float = 0.05,
+        *,
+        cell_size: int = 8,
+        windows: Sequence[Sequence[int]] = WINDOWS,
+        drift: float | None = DRIFT,
+    ) -> None:
+        super().__init__(closed_form=True)
+        self.model = DefectDetector(features, false_alarms, cell_size=cell_size, windows=windows, drift=drift)
+        self._good: list[tuple[int, Any]] = []  # places, with cells and a group
+        self._answers: dict[int, list[tuple[int, Any]]] = {}  # of each loader
+        self._steps: dict[int, int] = {}
+        self._masks: Any = None  # of the batch at hand
+        self.note_hyperparameters()
+
+    @classmethod
+    def load_model(cls, path: PathLike) -> DefectDetector:
+        """The ``model`` of a checkpoint, on the CPU and in eval mode."""
+        return cls.load_from_checkpoint(local_path(path), "cpu").model.eval()
+
+    def parts(self) -> dict[str, Any]:
+        names = "features", "false_alarms", "cell_size", "windows", "drift"
+        return {name: getattr(self.model, name) for name in names}
+
+    @property
+    def preparer(self) -> DefectDetector:
+        return self.model
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.model.is_fitted
+
+    def forward(self, images: Images) -> Inspection:
+        return self.model.inspect(self.at_depth(images))
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self._good = []
+
+    def collect(self, batch: Any) -> None:
+        images, labels, groups = unpacked(batch)
+        images, places = self.at_depth(images), self._training_places.next(len(images))[0]
+        for row, place in enumerate(places.tolist()):
+            if labels is None or self._is_good(int(labels[row])):
+                group = place if groups is None else int(groups[row])
+                self._good.append((place, (self.model.cells_to_keep(images[row]), group)))
+
+    def fit_collected(self) -> None:
+        good, self._good = gather_objects(self._good), []
+        self.model.fit_cells([cells for cells, _ in good], [group for _, group in good])
+
+    def start_scoring(self) -> None:
+        self._answers, self._steps = {}, {}
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._masks = batch.get("mask") if isinstance(batch, Mapping) else None
+        super().test_step(batch, batch_idx, dataloader_idx)
+
+    def score_batch(self, images: Images, labels: Tensor, places: Tensor, loader: int) -> None:
+        found, answers = self(images), self._answers.setdefault(loader, [])
+        pixels = found.maps[0].numel() * len(labels) * min(self._batch_counts[loader], 2**16) * self.trainer.world_size
+        step = self._steps.setdefault(loader, pixel_step(int(pixels)))
+        for row, place in enumerate(places.tolist()):
+            answer = [found.scores[row], found.defective[row], torch.tensor(not self._is_good(int(labels[row])))]
+            if self._masks is not None:
+                heat = found.maps[row]
+                answer += heat[::step, ::step], self._masks[row].reshape(heat.shape)[::step, ::step] > 0
+            answers.append((place, [one.flatten().cpu() for one in answer]))
+
+    def scores(self, loader: int) -> dict[str, Tensor]:
+        scores, flagged, truth, *pixels = map(torch.cat, zip(*gather_objects(self._answers.pop(loader)), strict=True))
+        found = {"image_auroc": auroc(scores, truth), "pixel_auroc": auroc(*pixels) if pixels else None}
+        found |= {"false_alarms": share(flagged[~truth]), "recall": share(flagged[truth])}
+        return {name: torch.tensor(value) for name, value in found.items() if value is not None}
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Inspection:
+        return self(unpacked(batch).images)
+
+    def _follow(self, reading: Reading) -> None:
+        self.model.follow(reading)
+        self._follows_data = False
+
+    def _is_good(self, label: int) -> bool:
+        named = [number for number, name in enumerate(self.classes or ()) if is_good_name(name)]
+        if not named and len(self.classes or ()) > 1:
+            raise ValueError(f"which of the classes {self.classes} is good? Name it 'good'")
+        return label < 0 or label in (named or [0])
+
+
+class DefectDataModule(ImageDataModule):
+    """What :func:`train_detector` takes, with the classes ``"good"`` and ``"defect"``. Only good images are trained on.
+
+    Where MVTec's layout has masks, a test batch is a dict of ``"image"``, ``"label"`` and ``"mask"``. The arguments
+    are those of :class:`ImageDataModule`, but there are no folds.
+    """
+
+    @cached_property
+    def collection(self) -> Collection:
+        if self.folds is not None:
+            raise ValueError("a detector learns from good images alone, so it is not scored in folds")
+        return self._found.with_files_compared().with_held_out("val", self.val_fraction, self.seed)
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        plain = super().test_dataloader()
+        if not self._surface.masks:
+            return plain
+        steps = [*self.source_resizing, *steps_of(self.test_transforms)]
+        masked = _WithMasks(plain.dataset, self._surface, steps)  # type: ignore[arg-type]
+        return DataLoader(masked, self.batch_size, num_workers=self.num_workers, collate_fn=_collate_with_masks)
+
+    @cached_property
+    def _surface(self) -> Surface:
+        return open_surface(self.root, self.test_fraction, self.seed, **self._opening)
+
+    @cached_property
+    def _found(self) -> Collection:
+        return self._surface.images
+
+
+@dataclass
+class _WithMasks(Dataset[tuple[Tensor, int, Tensor]]):
+    images: Collection
+    surface: Surface
+    resizing: Sequence[Step]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int, Tensor]:
+        image, label, *_ = self.images[index]
+        return image, label, self.surface.mask(self.images.items[index], image.shape[1:], self.resizing)
+
+
+def _collate_with_masks(samples: list[tuple[Tensor, int, Tensor]]) -> dict[str, Any]:
+    images, labels = collate([sample[:2] for sample in samples])
+    return {"image": images, "label": labels, "mask": [sample[2] for sample in samples]}

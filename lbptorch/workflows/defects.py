@@ -1,0 +1,160 @@
+"""Learns and scores a defect detector, and inspects files with it."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from lbptorch._utils.devices import Device, chosen_device, device_of, placed
+from lbptorch._utils.files import digest
+from lbptorch._utils.remarks import remark
+from lbptorch.data.collection import Collection
+from lbptorch.data.images import ImageError
+from lbptorch.data.queries import each_query
+from lbptorch.data.recognize import Source
+from lbptorch.data.surfaces import CLASSES, DEFECT, GOOD, Surface, open_surface
+from lbptorch.learn.defect_scores import auroc, pixel_step, share
+from lbptorch.learn.detector import DefectDetector
+from lbptorch.store.features import FeatureStore
+from lbptorch.store.manifest import is_store
+
+
+class Inspected(NamedTuple):
+    path: str
+    label: str  # "good" or "defect"
+    predicted: str
+    score: float
+
+
+class DetectorTraining(NamedTuple):
+    """What :func:`train_detector` found. A score is None if the test images cannot give it."""
+
+    model: DefectDetector
+    data: Collection  # with the classes "good" and "defect"
+    split: str  # "given", "validation" or "random"
+    predictions: list[Inspected]  # of each test image
+    image_auroc: float | None
+    pixel_auroc: float | None
+    fitted_images: int
+    copies: int  # test images that were not scored, since they are copies of training images
+
+    @property
+    def false_alarms(self) -> float | None:
+        """The share of the good test images that were called defective."""
+        return self._flagged(GOOD)
+
+    @property
+    def recall(self) -> float | None:
+        """The share of the defective test images that were found."""
+        return self._flagged(DEFECT)
+
+    def _flagged(self, label: str) -> float | None:
+        return share(torch.tensor([one.predicted == DEFECT for one in self.predictions if one.label == label]))
+
+
+class Verdict(NamedTuple):
+    path: str
+    label: str  # "good" or "defect"
+    score: float
+    heat: Tensor  # (H, W)
+    image: Tensor  # as the detector saw it
+
+
+def train_detector(
+    data: Source,
+    detector: DefectDetector | None = None,
+    *,
+    test_fraction: float | None = None,
+    seed: int = 0,
+    refit: bool = False,
+    device: Device = None,
+    progress: bool = False,
+    **opening: Any,
+) -> DetectorTraining:
+    """Fit a :class:`DefectDetector` on the good training images of a dataset, and score it on the test images.
+
+    Args:
+        data: a folder of good images; a folder ``good`` beside others of defects; MVTec's layout, whose masks give
+            the pixel AUROC; or any other source of :func:`open_dataset` with such labels.
+        detector: by default ``DefectDetector()``.
+        test_fraction: of the good images, held out with ``seed`` if the data has defects and no split; by default half.
+        refit: after scoring a split that was made here, fit again on all good images.
+        device: and ``opening``, as for :func:`train`.
+
+    >>> train_detector([(str(n), torch.rand(3, 32, 32), "good") for n in range(20)]).fitted_images
+    20
+    """
+    if isinstance(data, FeatureStore) or (isinstance(data, (str, os.PathLike)) and is_store(data)):
+        raise ValueError("a detector needs the images, and a feature store holds only the histograms of whole ones")
+    model = DefectDetector() if detector is None else detector
+    target, home, surface = chosen_device(device), device_of(model), open_surface(data, test_fraction, seed, **opening)
+    model.follow(surface.images.reading.continuing(model.reading))
+    model.resizing, found = tuple(surface.images.resizing), replace(surface.images, reading=model.reading)
+
+    def fit(images: Collection) -> set[str]:
+        cells, contents = {}, set()
+        for row, image, own in _each(images, lambda one: model.cells_to_keep(one.to(target)), progress):
+            cells[row] = own
+            contents.add(digest(image))
+        model.to(target).fit_cells([cells[row] for row in sorted(cells)], images.groups)
+        return contents
+
+    learnt = fit(found.part("train"))
+    predictions, pixel_auroc = _scored(model, replace(surface, images=found.part("test")), learnt, target, progress)
+    if copies := len(found.rows("test")) - len(predictions):
+        remark(f"not scored: {copies} of the {len(found.rows('test'))} test images, as copies of training images")
+    if refit and surface.split == "random" and predictions:
+        learnt = fit(found.subset(row for row, item in enumerate(found.items) if item.label == GOOD))
+    scores, truth = [one.score for one in predictions], [one.label == DEFECT for one in predictions]
+    found_by = auroc(torch.tensor(scores), torch.tensor(truth)), pixel_auroc
+    return DetectorTraining(model.to(home).eval(), found, surface.split, predictions, *found_by, len(learnt), copies)
+
+
+def inspect_files(
+    model: DefectDetector, paths: Source, device: Device = None, progress: bool = False, **choices: Any
+) -> Iterator[Verdict | ImageError]:
+    """For each image, in order: its ``path``, ``label``, ``score``, ``heat`` map and ``image``, or why it has none.
+
+    The label is ``"good"`` or ``"defect"``. The arguments are those of :func:`predict_files`.
+
+    >>> model = DefectDetector().fit(torch.rand(20, 3, 32, 32))
+    >>> [one.label for one in inspect_files(model, [("blank", torch.zeros(3, 32, 32), None)])]
+    ['defect']
+    """
+    model = placed(model, target := chosen_device(device))
+
+    def verdict(name: str, image: Tensor) -> Verdict:
+        score, heat, is_defective = model.inspect(image.to(target))
+        return Verdict(name, CLASSES[int(is_defective)], float(score), heat.cpu(), image)
+
+    return each_query(paths, model.reading, model.resizing, verdict, progress, **choices)
+
+
+def _each(images: Collection, work: Callable[[Tensor], Any], progress: bool) -> Iterator[tuple[int, Tensor, Any]]:
+    bar = tqdm(images.images(), total=len(images), unit="image", disable=None if progress else True, leave=False)
+    for row, image in bar:
+        try:
+            yield row, image, work(image)
+        except ValueError as error:
+            raise ImageError(images.file(images.items[row]), str(error)) from None
+
+
+def _scored(
+    model: DefectDetector, tested: Surface, learnt: set[str], device: torch.device, progress: bool
+) -> tuple[list[Inspected], float | None]:
+    """The images that are no copies of those ``learnt``, and their pixel AUROC."""
+    rows, heats, marks, step = {}, [], [], 0
+    for row, image, found in _each(tested.images, lambda one: model.inspect(one.to(device)), progress):
+        if digest(image) in learnt:
+            continue
+        item = tested.images.items[row]
+        rows[row] = Inspected(item.name, str(item.label), CLASSES[int(found.defective)], float(found.scores))
+        if tested.masks:
+            step = step or pixel_step(found.maps.numel() * len(tested.images))
+            heats.append(found.maps[::step, ::step].flatten().cpu())
+            marks.append(tested.mask(item, found.maps.shape)[::step, ::step].flatten())
+    return [rows[row] for row in sorted(rows)], auroc(torch.cat(heats), torch.cat(marks)) if heats else None
