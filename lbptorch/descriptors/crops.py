@@ -51,7 +51,7 @@ class SummedCrops:
 
     def __call__(self, pixels: Tensor, around: Margins) -> Tensor:
         """(rows, columns, histograms, bins) of the windows that keep ``around`` pixels from the edges."""
-        result = None
+        result, pixels = None, self.descriptor._restored(pixels)
         for margins, places, text in self._parts:
             found = run.histograms(text, pixels, None, self.descriptor.backend, self._windows(margins, around))
             if result is None:

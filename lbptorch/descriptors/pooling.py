@@ -207,7 +207,8 @@ def cell_counts(descriptor: Descriptor, batch: Tensor, side: int) -> Tensor:
     """(N, histograms, rows, columns, bins) of square cells, in pixels even if the descriptor gives shares."""
     if descriptor.is_declared:
         text = run.untraced(_text_of_counts, descriptor, descriptor._channels(batch), descriptor._revision())
-        return run.histograms(text, batch, None, descriptor.backend, Windows.of(side, None, ceil_mode=True))
+        cells = Windows.of(side, None, ceil_mode=True)
+        return run.histograms(text, descriptor._restored(batch), None, descriptor.backend, cells)
     found = descriptor.histograms(batch, None, Windows.of(side, None)).detach().float()
     return found / found.sum(-1, keepdim=True).clamp(min=1e-12) * side**2
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lbptorch._utils.checks import check_choice, check_count
+from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.engine.counts import Code, Count
 from lbptorch.engine.values import Value, mean_of, plane
@@ -21,25 +22,35 @@ class SurfaceTexture(Descriptor):
     Images need 15 pixels a side.
 
     Args:
-        bands: how many an image has, if they are not red, green and blue. Their mean is then taken as grey.
-        keep: and ``backend``, as for :class:`LBPHistogram`.
+        in_channels: how many bands an image has, if they are not red, green and blue. Their mean is then taken as grey.
+        keep: and the others, as for :class:`LBPHistogram`.
 
     >>> import torch
     >>> SurfaceTexture()(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 12, 16])
     """
 
-    def __init__(self, bands: int | None = None, *, keep: Sequence[int] | None = None, backend: str = "auto") -> None:
-        super().__init__(keep)
+    def __init__(
+        self,
+        in_channels: int | None = None,
+        *,
+        keep: Sequence[int] | None = None,
+        mean: Statistic = None,
+        std: Statistic = None,
+        check_values: bool = True,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(keep, mean=mean, std=std, check_values=check_values)
         check_choice("backend", backend, BACKENDS)
-        if bands is not None:
-            check_count("bands", bands)
-        self.bands, self.backend = bands, backend
+        if in_channels is not None:
+            check_count("in_channels", in_channels)
+        self.in_channels, self.backend = in_channels, backend
         self._check_keep()
 
     def counts(self) -> list[Count]:
-        planes = [plane(None if self.bands else "rgb", number, self.bands) for number in range(self.bands or 3)]
-        grey = mean_of(planes).kept() if self.bands else plane("gray")
+        bands = self.in_channels
+        planes = [plane(None if bands else "rgb", number, bands) for number in range(bands or 3)]
+        grey = mean_of(planes).kept() if bands else plane("gray")
         spot, near, wide = grey.box(3), grey.box(9), grey.box(15)
         tints = [one - planes[len(planes) // 2] for number, one in enumerate(planes) if number != len(planes) // 2]
         codes = {

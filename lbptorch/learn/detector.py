@@ -128,7 +128,7 @@ class DefectDetector(Learnt):
         """Read files in this way from now on. The default descriptor adapts to their bands."""
         self.reading = reading
         reading.point_out_guess()
-        if reading.other_bands and isinstance(self.features, SurfaceTexture) and self.features.bands is None:
+        if reading.other_bands and self._has_rgb_default:
             self.features = SurfaceTexture(reading.other_bands)
 
     @torch.no_grad()
@@ -166,8 +166,12 @@ class DefectDetector(Learnt):
         scores = maps.amax((-2, -1)) if isinstance(maps, Tensor) else torch.stack([one.amax() for one in maps])
         return Inspection(scores, maps, scores > self.threshold.to(scores.device))
 
+    @property
+    def _has_rgb_default(self) -> bool:
+        return isinstance(self.features, SurfaceTexture) and self.features.in_channels is None
+
     def _counts(self, batch: Tensor) -> Tensor:
-        is_grey = batch.shape[1] == 1 and isinstance(self.features, SurfaceTexture) and self.features.bands is None
+        is_grey = batch.shape[1] == 1 and self._has_rgb_default
         return cell_counts(self.features, batch.expand(-1, 3, -1, -1) if is_grey else batch, self.cell_size)
 
     def _maps(self, batch: Tensor) -> Tensor:

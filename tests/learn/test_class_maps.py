@@ -64,6 +64,11 @@ def test_dense_windows_agree_with_crops_and_do_not_depend_on_the_tiles(border, m
     assert_close(model.map(MOSAIC, 32, 4), found, atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("make", [lambda **both: lbp.Join([plain()], **both), lambda **both: lbp.Join([plain(**both)])])
+def test_a_normalisation_is_undone(model, make):
+    assert_close(fitted(make(mean=0.5, std=0.25)).map((MOSAIC / 255 - 0.5) / 0.25, 32), model.map(MOSAIC, 32))
+
+
 def test_a_memory_map_of_12_bits_has_one_scale_even_where_it_is_dark(tmp_path, monkeypatch):
     monkeypatch.setattr(class_maps, "_TILE", 32)
     model, image = fitted(plain()), MOSAIC.int() * 16 + 3

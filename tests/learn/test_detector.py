@@ -46,6 +46,8 @@ def test_every_form_of_the_images_gives_the_same(detector):
     assert mixed.maps[1].shape == (20, 33)
     for same in (images / 255, images[:, :1], (images.int() * 257).to(torch.uint16)):
         assert_close(detector(same), expected)
+    normalised = lbp.DefectDetector(lbp.SurfaceTexture(mean=0.5, std=0.25)).fit(surfaces(20))
+    assert_close(normalised((images / 255 - 0.5) / 0.25), expected)
     with torch.autocast("cpu"):
         assert_close(detector(images), expected)
 

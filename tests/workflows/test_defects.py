@@ -62,7 +62,7 @@ def test_bands_that_make_no_picture(tmp_path):
         (folder := tmp_path / ("good" if number < 7 else "bad")).mkdir(exist_ok=True)
         tifffile.imwrite(folder / f"{number}.tif", image.numpy())
     found = lbp.train_detector(tmp_path, bands="all")
-    assert (found.model.features.bands, found.image_auroc) == (2, 1)
+    assert (found.model.features.in_channels, found.image_auroc) == (2, 1)
 
 
 def test_lightning_gives_the_same_model_and_scores(result, cloth, tmp_path, capsys):
