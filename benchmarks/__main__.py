@@ -20,6 +20,7 @@ from benchmarks import (
     robustness,
     search,
     soft,
+    where,
 )
 
 QUICK = {
@@ -52,6 +53,11 @@ SLOW = {
     "changes": robustness.under_changes,
     "resnet-changes": robustness.resnet_under_changes,
     "copies": robustness.search,
+    "defects": where.defects,
+    "painted": where.painted_defects,
+    "maps": where.class_maps,
+    "large-map": where.large_map,
+    "novelty": where.novelty,
 }
 
 if __name__ == "__main__":
