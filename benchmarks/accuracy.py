@@ -5,12 +5,13 @@ from functools import partial
 from statistics import mean, stdev
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 import lbptorch as lbp
 from benchmarks.backbone import RESNET, resnet_features
 from benchmarks.measure import DATA, heading, row, seconds
+from lbptorch.workflows.changes import describe_changes
 
 _SETS = ("Outex_TC_00013", "Contrib_TC_00006", "wang1k", "corel-ten")
 
@@ -21,26 +22,24 @@ def methods(device: str) -> None:
     for name in _SETS:
         found = lbp.open_dataset(DATA / name).with_split()
         y, train, test = found.labels, found.rows("train"), found.rows("test")
-        ours = lbp.describe_collection(found, lbp.color_texture(), device)
+        runs = [lbp.train(found, method, device=device) for method in ("default", "selected")]
         deep = F.normalize(resnet_features(name, device))
-        kept = lbp.HistogramSelector(0.25, "greedy").fit(ours[train], y[train])(ours)
-        scores: dict[str, list[float]] = {
-            "accuracy": [],
-            "P@10, no labels, query left out": [],
-            "P@10, labelled gallery": [],
-        }
-        for x in (ours, kept, deep):
-            values = [
-                (lbp.KernelRidge().fit(x[train], y[train]).predict(x[test]) == y[test]).double().mean(),
-                lbp.evaluate_retrieval(lbp.CompactIndex().fit(x, y), depth=10)["precision"],
-                lbp.evaluate_retrieval(lbp.ClassAwareIndex().fit(x[train], y[train]), x[test], y[test], depth=10)[
-                    "precision"
-                ],
-            ]
-            for column, value in zip(scores.values(), values, strict=True):
-                column.append(value.item())
-        for measure, column in list(scores.items())[: 3 if name in _SETS[2:] else 1]:
-            row(name, measure, *(f"{100 * value:.1f}" for value in column))
+        alone = (lbp.KernelRidge().fit(deep[train], y[train]).predict(deep[test]) == y[test]).double().mean()
+        row(name, "accuracy", *(f"{100 * (value or 0):.1f}" for value in (*(run.accuracy for run in runs), alone)))
+        if name in _SETS[2:]:
+            layers = [run.model.kept_features() for run in runs]
+            columns = [_precisions(found, lbp.describe_collection(found, layer, device), layer) for layer in layers]
+            for measure, *values in zip(("no labels", "labelled"), *columns, _precisions(found, deep), strict=True):
+                row(name, f"P@10, {measure}", *(f"{100 * value:.1f}" for value in values))
+
+
+def _precisions(found: lbp.Collection, x: Tensor, jittered: nn.Module | None = None) -> tuple[float, float]:
+    """Without labels and with each query left out; and of held-out queries in a labelled gallery."""
+    y, train, test = found.labels, found.rows("train"), found.rows("test")
+    changes = None if jittered is None else describe_changes(found, jittered, x.device)
+    plain = lbp.evaluate_retrieval(lbp.CompactIndex().fit(x, y, changes=changes), depth=10)
+    labelled = lbp.evaluate_retrieval(lbp.ClassAwareIndex().fit(x[train], y[train]), x[test], y[test], depth=10)
+    return float(plain["precision"]), float(labelled["precision"])
 
 
 def labelling(device: str) -> None:

@@ -36,12 +36,12 @@ def under_changes(device: str) -> None:
 
 
 def resnet_under_changes(device: str) -> None:
-    _compare({"ResNet-50": lbp.ImageClassifier(lbp.Backbone(RESNET))}, device)
+    _compare({"ResNet-50": lbp.ImageClassifier(lbp.Backbone(RESNET))}, device, every=3)
 
 
-def _compare(models: dict[str, lbp.ImageClassifier], device: str) -> None:
+def _compare(models: dict[str, lbp.ImageClassifier], device: str, every: int = 1) -> None:
     assert DATA is not None, "set LBPTORCH_DATA"
-    columns = {name: accuracy_under_changes(DATA / SETS[1], model, device) for name, model in models.items()}
+    columns = {name: accuracy_under_changes(DATA / SETS[1], model, device, every) for name, model in models.items()}
     heading("Outex_TC_00013 under changes", "change", *columns)
     for change in ("none", *EIGHT_CHANGES):
         row(change, *(f"{column[change]:.1f}" for column in columns.values()))
@@ -50,12 +50,14 @@ def _compare(models: dict[str, lbp.ImageClassifier], device: str) -> None:
 
 
 @torch.no_grad()
-def accuracy_under_changes(data: Path, model: lbp.ImageClassifier, device: str) -> dict[str, float]:
-    run = lbp.train(data, model, device=device)
-    images, labels = zip(*(run.data[number] for number in run.data.rows("test")), strict=True)
-    found = {"none": 100 * (run.accuracy or 0)}
-    for name, change in EIGHT_CHANGES.items():
-        predicted = run.model.to(device).predict([changed(image, change).to(device) for image in images])
+def accuracy_under_changes(data: Path, model: lbp.ImageClassifier, device: str, every: int = 1) -> dict[str, float]:
+    """Of the test images, or of an even share of them."""
+    given = lbp.open_dataset(data)
+    model = lbp.train(given.subset(given.rows("train")), model, device=device).model.to(device)
+    images, labels = zip(*(given[number] for number in given.rows("test")[::every]), strict=True)
+    found = {}
+    for name, change in ({"none": lambda pixels: pixels} | EIGHT_CHANGES).items():
+        predicted = model.predict([changed(image, change).to(device) for image in images])
         found[name] = 100 * float((predicted.cpu() == torch.tensor(labels)).double().mean())
     return found
 

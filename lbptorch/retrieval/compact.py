@@ -29,14 +29,14 @@ class CompactIndex(Index):
 
     Args:
         dimensions: of the embedding.
-        power: of each component's standard deviation, by which it is divided. None is 0.5, or 0.25 with ``changes``.
+        power: of each component's standard deviation, by which it is divided. A fit with ``changes`` halves it.
         expansion: 0 asks only once.
     """
 
-    def __init__(self, dimensions: int = 128, power: float | None = None, expansion: int = 5) -> None:
+    def __init__(self, dimensions: int = 128, power: float = 0.5, expansion: int = 5) -> None:
         super().__init__("l2")
         self.dimensions, self.power, self.expansion = dimensions, power, expansion
-        self.embedding = Pipeline([Hellinger(), Standardize(), PCAWhitening(dimensions, power or 0.0)])
+        self.embedding = Pipeline([Hellinger(), Standardize(), PCAWhitening(dimensions, power)])
 
     def fit(
         self, x: Tensor, y: Labels | None = None, groups: Labels | None = None, changes: Tensor | None = None
@@ -64,7 +64,6 @@ class CompactIndex(Index):
 
     def _fit_embedding(self, sample: Tensor, changes: Tensor | None) -> None:
         roots, standardize, whitening = self.embedding.steps
-        whitening.power = (0.5 if changes is None else 0.25) if self.power is None else self.power
         if changes is None:
             self.embedding.fit(sample)
             return
@@ -75,8 +74,9 @@ class CompactIndex(Index):
             return standardize(roots(x)).flatten(1)
 
         invariance = Invariance.of(changes, scaled, sample, None)
-        whitening.fit(invariance(scaled(sample)).view_as(sample))
-        whitening.projection = invariance(whitening.projection.T).T.contiguous()  # both are linear
+        milder = PCAWhitening(self.dimensions, self.power / 2).fit(invariance(scaled(sample)).view_as(sample))
+        whitening.template, whitening.mean = milder.template, milder.mean
+        whitening.projection = invariance(milder.projection.T).T.contiguous()  # both are linear
         self.embedding.template = sample.new_empty(0, *sample.shape[1:])
         self.embedding.to(device)
 

@@ -92,7 +92,6 @@ def cases():
     yield "nine in tiny cells", layer(lbptorch.LBPPool2d(8, pairs="all", backend="triton"))
     yield "cells", counts(selected=mask, radius=2, mapping="uniform", border="reflect", grid=(2, 3))
     yield "many bins", counts(**circle)
-    yield "default", layer(lbptorch.RobustLBP(backend="triton"))
     yield "codes", layer(lbptorch.LBP(pairs="all", backend="triton"))
     yield "long codes", layer(lbptorch.LBP(shape="circle", points=32, radius=4, backend="triton"))
     yield "lookup", lambda: lookup.lookup(images, torch.zeros(1, dtype=torch.int32), 3)

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import skimage.data
 import torch
 from safetensors.torch import save_file
 from torch.utils.data import TensorDataset
@@ -82,6 +83,28 @@ def test_version_3(tmp_path):
         12,
         0,
     )
+
+
+def test_version_3_models():
+    """Their classes are bricks, upright and turned, so they hold all that a fit with jitter makes."""
+    expected = {
+        name: torch.tensor(rows) for name, rows in json.loads((VERSION_3 / "expected.json").read_text()).items()
+    }
+    upright = torch.stack(torch.from_numpy(skimage.data.brick())[448:, :256].expand(3, -1, -1).split(64, 2))
+    images = torch.cat([upright, upright.rot90(1, (2, 3))])
+    task = lbp.Classifier.load_from_checkpoint(VERSION_3 / "classifier.ckpt", "cpu")
+    for model in (task.model, lbp.load(VERSION_3 / "ridge.safetensors")):
+        assert model.head.look_alikes is not None
+        torch.testing.assert_close(model(images), expected["scores"], atol=1e-2, rtol=1e-2)
+        torch.testing.assert_close(model.novelty(images), expected["novelty"], atol=0.1, rtol=0)
+    found = lbp.load(VERSION_3 / "detector.safetensors")(images)
+    torch.testing.assert_close(found.scores, expected["defects"], atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "checksum"), [(lbp.RobustLBP, 834198584), (lbp.SurfaceTexture, 11371818)])
+def test_what_stored_descriptors_count_never_changes(photo, kind, checksum):
+    shares = (kind()(photo).double() * 1e4).round().long().flatten()
+    assert (shares * torch.arange(len(shares))).sum() == checksum
 
 
 def test_a_version_2_store_of_a_dataset_is_kept_up_to_date(tmp_path):

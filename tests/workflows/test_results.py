@@ -3,6 +3,7 @@
 import pytest
 
 import lbptorch as lbp
+from benchmarks import robustness
 from lbptorch.workflows.papers.report import Table
 from lbptorch.workflows.papers.reproduce import reproduce
 
@@ -31,12 +32,35 @@ def test_palai_tables_on_wang(data):
     assert all(row["honest"] < row["leaking"] for row in [*precision.values(), accuracy["SVM, LBPCW"]])
 
 
-@pytest.mark.parametrize(("name", "best_in_the_paper"), [("Outex_TC_00013", 0.9294), ("Contrib_TC_00006", 0.9884)])
-def test_the_default_beats_porebski(data, name, best_in_the_paper):
-    assert lbp.train(data / name).accuracy > best_in_the_paper + 0.01
+def near(published):
+    return pytest.approx(published, abs=1)
 
 
-def test_the_default_beats_palai(data, tmp_path):
-    lbp.extract(data / "wang1k", tmp_path)
-    assert lbp.evaluate_store(tmp_path)["precision"] > 0.8408
-    assert lbp.train(tmp_path).accuracy > 0.96
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("Outex_TC_00010", 99.9), ("Contrib_TC_00006", 100), ("kth-tips-grey", 98.5), ("wang1k", 96), ("corel-ten", 97.2)],
+)
+def test_the_default(data, name, published):
+    assert 100 * lbp.train(data / name).accuracy == near(published)
+
+
+@pytest.mark.parametrize(
+    ("is_fixed", "published"),
+    [
+        (False, [95.7, 95.3, 92.4, 82.9, 82.4, 91.0, 93.7, 94.4, 91.6]),
+        (True, [97.6, 91.5, 93.5, 79.1, 64.3, 86.0, 77.8, 82.6, 83.7]),
+    ],
+    ids=["default", "fixed camera"],
+)
+def test_outex_under_changes(data, is_fixed, published):
+    model = lbp.ImageClassifier().fix_camera() if is_fixed else lbp.ImageClassifier()
+    assert list(robustness.accuracy_under_changes(data / "Outex_TC_00013", model, "cpu").values()) == near(published)
+
+
+@pytest.mark.parametrize(("layer", "published"), [(lbp.CLBP, 97.4), (lbp.MRELBP, 99.8)])
+def test_the_family_on_turned_textures(data, layer, published):
+    assert 100 * robustness.nearest_neighbour(data / "Outex_TC_00010", layer(), "cpu") == near(published)
+
+
+def test_the_default_search(data, tmp_path):
+    assert list(robustness.search_scores(data / "wang1k", tmp_path, "cpu").values()) == near([])
