@@ -1,10 +1,13 @@
-"""A pytest plugin, ``-p standin``: stand-in CUDA devices, with what Triton 3.9 asks of the driver besides."""
+"""A pytest plugin, ``-p standin``: stand-in CUDA devices, with the instructions and driver calls that they lack."""
 
 import ctypes
 import subprocess
 import tempfile
 
-import gpu_standin  # noqa: F401
+from gpu_standin.instructions import INTEGER
+
+for _name in ("min", "max"):
+    INTEGER[f"{_name}.relu"] = f"({INTEGER[_name]}) < 0 ? 0 : ({INTEGER[_name]})"
 
 _NEVER_CAPTURING = b"int cuStreamIsCapturing(void *stream, int *status) { return *status = 0; }"
 

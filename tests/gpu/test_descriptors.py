@@ -46,4 +46,3 @@ def test_the_default_takes_few_operations_whatever_the_sizes(standin, photo, siz
     assert counts.launches + counts.ops + counts.copies <= 24, counts.events
     assert not counts.syncs
     assert torch.equal(found.cpu(), layer(images))
-    print(counts.launches, counts.ops, counts.copies)

@@ -30,7 +30,7 @@ def test_any_batch_and_size_gives_the_same_labels(name, textures, photo, tmp_pat
     example = (images[:2].contiguous(),)
     torch.export.save(torch.export.export(model, example, dynamic_shapes=ANY_SIZE), tmp_path / "model.pt2")
     program = torch.export.load(tmp_path / "model.pt2").module()
-    torch.onnx.export(model, example, tmp_path / "model.onnx", dynamic_shapes=ANY_SIZE, dynamo=True, verbose=False)
+    torch.onnx.export(model, example, tmp_path / "model.onnx", dynamic_shapes=ANY_SIZE, optimize=False, verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for batch in (images, images[::3, :, :21, :40], photo[None]):
         (found,) = session.run(None, {session.get_inputs()[0].name: batch.numpy()})

@@ -126,11 +126,17 @@ def _apply(operands: tl.tuple, tables: tl.tensor, NAME: tl.constexpr, CONSTANT: 
         result = tl.load(tables + CONSTANT + x)
     elif NAME == "cast":
         result = x
+    elif NAME == "ones":
+        # The addends differ, or LLVM would gather the bits in local memory to count them.
+        result = tl.where(x, 1 << 16, 0)
+        for bit in tl.static_range(1, len(operands)):
+            result += tl.where(operands[bit], (1 << 16) + bit, 0)
+        result >>= 16
     else:
-        tl.static_assert(NAME == "pack" or NAME == "ones")
+        tl.static_assert(NAME == "pack")
         result = x.to(tl.int32)
         for bit in tl.static_range(1, len(operands)):
-            result += operands[bit].to(tl.int32) << (bit if NAME == "pack" else 0)
+            result += operands[bit].to(tl.int32) << bit
     return result
 
 
