@@ -34,6 +34,7 @@ class SurfaceTexture(Descriptor):
         self,
         in_channels: int | None = None,
         *,
+        normalize: bool = True,
         keep: Sequence[int] | None = None,
         mean: Statistic = None,
         std: Statistic = None,
@@ -44,7 +45,7 @@ class SurfaceTexture(Descriptor):
         check_choice("backend", backend, BACKENDS)
         if in_channels is not None:
             check_count("in_channels", in_channels)
-        self.in_channels, self.backend = in_channels, backend
+        self.in_channels, self.normalize, self.backend = in_channels, normalize, backend
         self._check_keep()
 
     def counts(self) -> list[Count]:
@@ -68,7 +69,7 @@ class SurfaceTexture(Descriptor):
         }
         if tints:
             codes["tint"] = _size(mean_of(abs(tint.box(3) - tint.image_mean()) for tint in tints))
-        return [Count([code], name) for name, code in codes.items()]
+        return [Count([code], name, normalize=self.normalize) for name, code in codes.items()]
 
 
 def _opposites(grey: Value, radius: int) -> Code:

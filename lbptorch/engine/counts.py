@@ -110,7 +110,9 @@ def every_cell(counts: Iterable[Count]) -> tuple[Row, ...]:
         codes = (count.codes,) if isinstance(count.codes, Code) else tuple(count.codes)
         if not codes or not all(isinstance(code, Code) for code in codes):
             raise TypeError(f"the count {count.name!r} needs a list of Code")
-        count = count._replace(codes=codes, grid=(int(count.grid[0]), int(count.grid[1])))
+        count = count._replace(
+            normalize=bool(count.normalize), codes=codes, grid=(int(count.grid[0]), int(count.grid[1]))
+        )
         if not all(isinstance(value, Value) for value in count.values):
             raise TypeError(f"the codes of {count.name!r} must be made of what lbptorch.plane gives")
         check_choice("border", count.border, BORDERS)

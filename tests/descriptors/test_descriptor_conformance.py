@@ -57,6 +57,7 @@ DESCRIPTORS = {
     "cslbp": lambda **given: lbp.CSLBP("rgb", **given),
     "mblbp": lambda **given: lbp.MBLBP("rgb", 2, **given),
     "robust": lbp.RobustLBP,
+    "surface": lbp.SurfaceTexture,
     "join": lambda **given: lbp.Join([lbp.CSLBP(**given), Ridges(**given)]),
     "mixed join": lambda **given: lbp.Join([lbp.CSLBP(**given), Quarters(**given)]),
 }

@@ -97,7 +97,7 @@ def test_onnx(name, tmp_path):
     layer, (first, second), sizes = LAYERS[name]().eval(), batches(), ANY_SIZE
     if name in ("codes", "pool", "join"):
         first, second = (first * 255).round().byte(), (second * 255).round().byte()
-    if name in ("lab", "circle", "lbpnz"):  # any size takes ten times as long to export
+    if name in ("lab", "circle", "lbpnz", "soft"):  # any size takes ten times as long to export
         second, sizes = first.flip(3), None
     torch.onnx.export(layer, (first,), tmp_path / "layer.onnx", dynamic_shapes=sizes, dynamo=True, verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "layer.onnx")

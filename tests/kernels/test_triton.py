@@ -36,7 +36,7 @@ def _loads_stay_in_their_tensors(monkeypatch):
         return start(self, *arguments, **keywords)
 
     def checking(self, pointers, mask, *others):
-        read = pointers.data[mask.data]
+        read = pointers.data[mask.data.astype(bool)]
         assert not read.size or any(s.data_ptr() <= read.min() <= read.max() < s.data_ptr() + len(s) for s in storages)
         return load(self, pointers, mask, *others)
 

@@ -14,7 +14,8 @@ def small():
 
 
 MODELS = {
-    "default": lbp.ImageClassifier,
+    # All its histograms take minutes to export. The first of these is empty for small images.
+    "default": lambda: lbp.ImageClassifier(lbp.color_texture().select(["Y r=7 contrast", "U", "R,G,B", 31])),
     "selected": lambda: lbp.ImageClassifier(small(), lbp.KNN(), lbp.HistogramSelector(2)),
     "backbone": lambda: lbp.ImageClassifier(
         lbp.WithBackbone(lbp.Backbone("test_resnet", 32, pretrained=False), small())
@@ -32,7 +33,7 @@ def test_any_batch_and_size_gives_the_same_labels(name, textures, photo, tmp_pat
     program = torch.export.load(tmp_path / "model.pt2").module()
     torch.onnx.export(model, example, tmp_path / "model.onnx", dynamic_shapes=ANY_SIZE, optimize=False, verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    for batch in (images, images[::3, :, :21, :40], photo[None]):
+    for batch in (images, images[::3, :, :17, :40], photo[None]):
         (found,) = session.run(None, {session.get_inputs()[0].name: batch.numpy()})
         for scores in (program(batch), torch.from_numpy(found)):
             assert torch.equal(scores.argmax(1), model.predict(batch))

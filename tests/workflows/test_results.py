@@ -63,4 +63,6 @@ def test_the_family_on_turned_textures(data, layer, published):
 
 
 def test_the_default_search(data, tmp_path):
-    assert list(robustness.search_scores(data / "wang1k", tmp_path, "cpu").values()) == near([86.1, 100, 99.2, 93.7, 100])
+    assert list(robustness.search_scores(data / "wang1k", tmp_path, "cpu").values()) == near(
+        [86.1, 100, 99.2, 93.7, 100]
+    )
