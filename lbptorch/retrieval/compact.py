@@ -90,7 +90,7 @@ class CompactIndex(Index):
         cosines = (1 - first.distances.square() / 2).clamp(min=0)
         expanded = F.normalize(rows + (self.gallery[first.indices] * cosines[..., None]).sum(1))
         again = super()._search(expanded, k, exclude)
-        just_ahead = again.distances[:, 0] * (1 - 1e-6)
+        just_ahead = again.distances[:, 0] * (1 - 1e-4)  # an ONNX export takes a nearer factor for 1
         first.distances[:, 0] = first.distances[:, 0].minimum(just_ahead)
         return _merged(first, again)
 
