@@ -19,7 +19,7 @@ from torch import Tensor
 DATA = Path(os.environ["LBPTORCH_DATA"]) if "LBPTORCH_DATA" in os.environ else None
 Call = Callable[..., object]
 
-_ROUNDS = 2
+_ROUNDS = 4
 
 
 def seconds(call: Call, budget: float = 1.0) -> float:
