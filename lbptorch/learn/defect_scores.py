@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torchmetrics.functional.classification import binary_auroc
 
 _MOST_PIXELS = 2**24  # of all test images together; they are sorted
 
@@ -16,6 +15,8 @@ def pixel_step(pixels: int) -> int:
 
 def auroc(scores: Tensor, is_defect: Tensor) -> float | None:
     """Of scores from 0 up. None unless both kinds are there."""
+    from torchmetrics.functional.classification import binary_auroc  # which takes seconds, and few commands need it
+
     if is_defect.all() or not is_defect.any():
         return None
     # torchmetrics takes any value above 1 for a logit, and its sigmoid would tie the high ones.

@@ -60,7 +60,8 @@ def test_two_nodes_make_the_store_of_one_process_also_after_one_is_killed(textur
     assert len(lbp.FeatureStore(store)) == 27
 
 
-def test_one_process_does_not_import_lightning(textures, tmp_path):
-    code = "import sys; from lbptorch.cli import main; print(main(sys.argv[1:]), 'lightning' in sys.modules)"
-    command = [sys.executable, "-c", code, "extract", textures, "--method=porebski", f"--out={tmp_path}"]
+@pytest.mark.parametrize("job", ["extract", "train"])
+def test_one_process_imports_neither_lightning_nor_its_metrics(job, textures, tmp_path):
+    code = "import sys; from lbptorch.cli import main; print(main(sys.argv[1:]), 'torchmetrics' in sys.modules)"
+    command = [sys.executable, "-c", code, job, textures, f"--out={tmp_path / 'out'}"]
     assert subprocess.check_output(command, text=True).split()[-2:] == ["0", "False"]
