@@ -5,6 +5,7 @@ import sys
 import threading
 
 import psutil
+import pytest
 from sources import files_of, records_of, serving, write_shards
 
 import lbptorch as lbp
