@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from itertools import product
 
-from lbptorch._utils.checks import check_choice, check_count
-from lbptorch.color.normalization import Statistic
-from lbptorch.descriptors.base import Descriptor
+from lbptorch.descriptors.bands import BandDescriptor
 from lbptorch.engine.counts import Code, Count
 from lbptorch.engine.values import Value, mean_of, plane, spread_of
-from lbptorch.kernels.dispatch import BACKENDS
 
 _LEAST_SIDE = 9
 _CONTRASTS, _DETAILS = (3, 6, 12, 24, 48, 96), (-28, -14, -7, -3, 0, 3, 7, 14, 28)  # in levels
 _SIDES, _DIAGONALS = ((0, 1), (-1, 0), (0, -1), (1, 0)), ((-1, 1), (-1, -1), (1, -1), (1, 1))
 
 
-class RobustLBP(Descriptor):
+class RobustLBP(BandDescriptor):
     """Joint codes of brightness and colour at four scales, which turns, light and compression change little.
 
     Like :class:`CLBP` and :class:`MRELBP` it counts riu2 codes with their contrast, on planes that are smoothed
@@ -34,24 +31,6 @@ class RobustLBP(Descriptor):
     >>> RobustLBP()(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 29, 200])
     """
-
-    def __init__(
-        self,
-        in_channels: int | None = None,
-        *,
-        normalize: bool = True,
-        keep: Sequence[int] | None = None,
-        mean: Statistic = None,
-        std: Statistic = None,
-        check_values: bool = True,
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(keep, mean=mean, std=std, check_values=check_values)
-        check_choice("backend", backend, BACKENDS)
-        if in_channels is not None:
-            check_count("in_channels", in_channels)
-        self.in_channels, self.normalize, self.backend = in_channels, normalize, backend
-        self._check_keep()
 
     def counts(self) -> list[Count]:
         if self.in_channels is None:

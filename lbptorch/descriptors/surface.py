@@ -1,20 +1,15 @@
 """The descriptor with which defects are found."""
 
-from collections.abc import Sequence
-
-from lbptorch._utils.checks import check_choice, check_count
-from lbptorch.color.normalization import Statistic
-from lbptorch.descriptors.base import Descriptor
+from lbptorch.descriptors.bands import BandDescriptor
 from lbptorch.engine.counts import Code, Count
 from lbptorch.engine.values import Value, mean_of, plane
-from lbptorch.kernels.dispatch import BACKENDS
 
 # In levels. The steps grow, so that a surface of any contrast fills a few bins and leaves the next ones empty.
 _STEPS = (1, 2.5, 5, 9, 15, 25, 40)
 _SIZES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 34, 44, 57, 74, 96)
 
 
-class SurfaceTexture(Descriptor):
+class SurfaceTexture(BandDescriptor):
     """What a flaw in a surface disturbs, as (N, 12, 16) histograms. It is the default of :class:`DefectDetector`.
 
     Three are binary patterns, which see the weave or grain. The others count how far a pixel, a spot, or a short or
@@ -29,24 +24,6 @@ class SurfaceTexture(Descriptor):
     >>> SurfaceTexture()(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 12, 16])
     """
-
-    def __init__(
-        self,
-        in_channels: int | None = None,
-        *,
-        normalize: bool = True,
-        keep: Sequence[int] | None = None,
-        mean: Statistic = None,
-        std: Statistic = None,
-        check_values: bool = True,
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(keep, mean=mean, std=std, check_values=check_values)
-        check_choice("backend", backend, BACKENDS)
-        if in_channels is not None:
-            check_count("in_channels", in_channels)
-        self.in_channels, self.normalize, self.backend = in_channels, normalize, backend
-        self._check_keep()
 
     def counts(self) -> list[Count]:
         bands = self.in_channels
