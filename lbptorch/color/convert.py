@@ -9,13 +9,12 @@ from torch.utils.checkpoint import checkpoint
 
 from lbptorch._utils.autodiff import is_transformed
 from lbptorch._utils.devices import with_float64, without_autocast
-from lbptorch.color.fused import fused_levels
-from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype, nearest_8_bit
+from lbptorch.color.fused import cpu_levels, triton_levels
+from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype
 from lbptorch.color.modes import QuickPowers
 from lbptorch.color.ranges import check_range
 from lbptorch.color.spaces import SPACES
-from lbptorch.color.table import color_table
-from lbptorch.kernels.dispatch import choose_backend, define_op, is_exporting_to_onnx, kernels
+from lbptorch.kernels.dispatch import choose_backend, define_op, is_exporting_to_onnx
 from lbptorch.kernels.fallback import on_any_device
 from lbptorch.kernels.self_check import check_colours
 
@@ -88,33 +87,15 @@ def _empty_levels(images: Tensor, space: str, *options: object) -> Tensor:
 @on_any_device(check_colours)
 def _levels(images: Tensor, space: str, backend: str, checks: bool = True) -> Tensor:
     backend, planes, in_range = choose_backend(backend, images.device) if images.numel() else "reference", None, False
-    if backend == "numba":
-        planes, in_range = fused_levels(images, space)
+    if backend != "reference":
+        planes, in_range = (cpu_levels if backend == "numba" else triton_levels)(images, space)
     if checks and not in_range:
         check_range(images)
-    if backend == "triton" and (eight_bit := _as_8_bit(images, checks)) is not None:
-        if is_unchanged(images, space):
-            return eight_bit.clone() if eight_bit is images else eight_bit
-        table = color_table(space, images.device)
-        planes = kernels("lookup", backend, images.device).lookup(eight_bit, table, len(SPACES[space].ranges))
     if planes is None:
         planes, device = _empty_levels(images, space), with_float64(images.device)
         for part in _parts(images):
             planes[part] = exact_levels(images[part].to(device), space)
     return planes
-
-
-def _as_8_bit(images: Tensor, may_wait: bool) -> Tensor | None:
-    """uint8 images that convert to the same planes, if there are such. For floats, the device must be waited for."""
-    if not (images.is_floating_point() and may_wait):
-        return images if images.dtype == torch.uint8 else None
-    eight_bit = images.new_empty(images.shape, dtype=torch.uint8)
-    for part in _parts(images):
-        whole, excess = nearest_8_bit(images[part], images.dtype)
-        if excess.max() > 0:
-            return None
-        eight_bit[part] = whole.clamp_(max=255)
-    return eight_bit
 
 
 def _parts(images: Tensor) -> Iterator[tuple[slice, ...]]:

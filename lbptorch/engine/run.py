@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _CACHED_VALUES = 2**21  # for each thread: converted planes stay in the cache
 _COPIED_VALUES, _VALUES_WORTH_A_CALL = 2**22, 2**20  # of a list on the CPU
-_REFERENCE_VALUES, _DEVICE_VALUES = 3 * 2**19, 3 * 2**26
+_REFERENCE_VALUES, _DEVICE_VALUES = 3 * 2**19, 3 * 2**24
 
 
 def histograms(

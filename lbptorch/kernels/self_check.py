@@ -41,7 +41,7 @@ def check_colours(device: torch.device) -> Results:
     """In a table that gives each colour back, backwards. Little red keeps it small."""
     images, table = sample_images(), ~torch.arange(2**18, dtype=torch.int32, device=device)
     images[:, 0] %= 4
-    yield kernels("lookup", "triton", device).lookup(images.to(device), table, 3), images.flip(1)
+    yield kernels("pixelwise", "triton", device).look_up(table, images.to(device), 3), images.flip(1)
 
 
 @self_check("distances")

@@ -6,14 +6,14 @@ import torch
 from lbptorch import convert_color
 from lbptorch.color.fused import fused_loop
 from lbptorch.color.spaces import SPACES, Space
-from lbptorch.kernels.cpu.fusion.loop import Loop
-from lbptorch.kernels.cpu.pixelwise import compute
+from lbptorch.kernels.cpu.pixelwise import Loop, compute
+from lbptorch.kernels.tracing.trace import traced
 
 every_space = pytest.mark.parametrize("space", SPACES)
 
 
 def is_the_definition(images, space):
-    assert fused_loop(space, 3, images.dtype) is not None
+    assert fused_loop(space, 3, images.dtype, "numba", images.device) is not None
     return torch.equal(convert_color(images, space).int(), convert_color(images, space, backend="reference").int())
 
 
@@ -49,7 +49,7 @@ def test_floats_on_both_sides_of_every_half_level():
 @pytest.mark.parametrize("exponent", [2.4, 1 / 3, 0.5, 2.2, 0.75, 3])
 def test_powers(exponent):
     values = torch.logspace(-20, 3, 5000, dtype=torch.float64).view(1, 1, 1, -1)
-    found, _ = compute(Loop(lambda x: x**exponent, 1, torch.float64), values)
+    found, _ = compute(Loop(traced(lambda x: x**exponent, 1, torch.float64)), values)
     torch.testing.assert_close(found, values**exponent, rtol=2e-14, atol=0)
 
 
@@ -65,7 +65,7 @@ def test_powers(exponent):
 def test_a_space_that_cannot_be_compiled_still_converts(monkeypatch, name, function):
     monkeypatch.setitem(SPACES, name, Space(function, dict.fromkeys("abc", (0, 1))))
     images = torch.rand(3, 9, 9)
-    assert fused_loop(name, 3, torch.float32) is None
+    assert fused_loop(name, 3, torch.float32, "numba", images.device) is None
     assert torch.equal(convert_color(images, name), (function(images.double()) * 255).round().byte())
 
 

@@ -33,7 +33,7 @@ def _two_cards(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The device of each launch of an LBP kernel."""
-    from lbptorch.kernels.cuda import blocks, program
+    from lbptorch.kernels.cuda import blocks, evaluate
 
     devices, launch = [], blocks.launch
 
@@ -41,7 +41,7 @@ def launches(monkeypatch):
         devices.append(first.device)
         launch(kernel, programs, first, *arguments, **constants)
 
-    for module in (blocks, program):
+    for module in (blocks, evaluate):
         monkeypatch.setattr(module, "launch", noting)
     return devices
 

@@ -68,12 +68,12 @@ PROCESS = """
 import os, sys
 from lbptorch.cli import main
 from lbptorch.store import shards
-from lbptorch.kernels.cuda import program
-shards.SHARD_ROWS, launch = 4, program.launch
+from lbptorch.kernels.cuda import evaluate
+shards.SHARD_ROWS, launch = 4, evaluate.launch
 def noting(kernel, programs, first, *arguments, **constants):
     open(f"rank {os.environ['LOCAL_RANK']} on {first.device}", "w").close()
     launch(kernel, programs, first, *arguments, **constants)
-program.launch = noting
+evaluate.launch = noting
 sys.exit(main())
 """
 

@@ -10,6 +10,7 @@ from samples import random_histograms, random_images
 from torch.testing import assert_close
 
 import lbptorch as lbp
+from lbptorch.color.fused import fused_loop
 from lbptorch.color.spaces import SPACES
 from lbptorch.kernels.metrics import METRICS
 
@@ -67,6 +68,17 @@ def test_colours(dtype):
     images = torch.rand(2, 3, 33, 35) if dtype == torch.float32 else random_images(2, 3, 33, 35, dtype=dtype)
     found = lbp.convert_color(images.cuda(), "lab", backend="triton")
     assert torch.equal(found.cpu(), lbp.convert_color(images, "lab", backend="reference"))
+
+
+@pytest.mark.parametrize("space", SPACES)
+def test_each_space_compiles_to_its_definition(space):
+    grey, step = torch.randint(0, 65536, (1, 9, 20)), torch.randint(-2, 3, (3, 9, 20))
+    levels = [torch.randint(0, 65536, (3, 9, 20)), grey + step, step, 65535 + step, (grey // 257 + step) * 257]
+    images = (torch.stack(levels).clamp(0, 65535) / 65535).cuda()
+    assert fused_loop(space, 3, torch.float32, "triton", images.device) is not None
+    assert torch.equal(
+        lbp.convert_color(images, space).cpu(), lbp.convert_color(images.cpu(), space, backend="reference")
+    )
 
 
 @pytest.mark.usefixtures("_with_and_without_float64")

@@ -16,9 +16,11 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import lbptorch
+from lbptorch.color.levels import exact_levels
 from lbptorch.kernels import dispatch
-from lbptorch.kernels.cuda import distance, lookup, soft
+from lbptorch.kernels.cuda import distance, pixelwise, soft
 from lbptorch.kernels.reference.distance import TERMS
+from lbptorch.kernels.tracing.trace import traced
 from lbptorch.patterns.cells import Axis
 from lbptorch.patterns.pattern import make_pattern
 
@@ -94,7 +96,9 @@ def cases():
     yield "many bins", counts(**circle)
     yield "codes", layer(lbptorch.LBP(pairs="all", backend="triton"))
     yield "long codes", layer(lbptorch.LBP(shape="circle", points=32, radius=4, backend="triton"))
-    yield "lookup", lambda: lookup.lookup(images, torch.zeros(1, dtype=torch.int32), 3)
+    yield "lookup", lambda: pixelwise.look_up(torch.zeros(1, dtype=torch.int32), images, 3)
+    lab = pixelwise.Loop(traced(partial(exact_levels, space="lab"), 3, torch.float32))
+    yield "lab", partial(pixelwise.compute, lab, images.float())
     planes, lean, rows = images.float(), torch.zeros(()), torch.zeros(2048, 2304)
     cells = (Axis(0, 0, 1),) * 2
     square = make_pattern(3, "all", "square", 8, 1, "none", "valid")

@@ -64,7 +64,7 @@ def test_triton_kernels_compile_with_hardly_a_spill(capability, cases):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     output = subprocess.check_output([sys.executable, script, capability, *cases], env=environment, text=True)
     compiled = [json.loads(line) for line in output.splitlines()]
-    kernels = {"gather", "sweep", "_pad", "_look_up", "_forward", "_backward", "_pair_sums"}
+    kernels = {"_gather", "_evaluate", "_count", "_pad", "_convert", "_forward", "_backward", "_pair_sums"}
     assert {one["kernel"] for one in compiled} == kernels
     assert [one for one in compiled if one["spilled"] > allowed] == []
     binaries = {one["case"]: one["binary"] for one in compiled}

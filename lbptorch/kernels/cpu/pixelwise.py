@@ -8,7 +8,7 @@ from numba import uint8, uint32, uint64
 from torch import Tensor
 
 from lbptorch._utils.once import once
-from lbptorch.kernels.cpu.fusion.loop import RUN, Loop
+from lbptorch.kernels.cpu.codegen.pixel_loop import RUN, Loop
 from lbptorch.kernels.cpu.gather import copy_row
 from lbptorch.kernels.cpu.intrinsics import prefetch
 from lbptorch.kernels.cpu.machine import address_of, call_at

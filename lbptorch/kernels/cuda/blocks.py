@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lbptorch.kernels.constants import on_device
+from lbptorch.kernels.cuda.count import cell_edge
 from lbptorch.kernels.cuda.launch import launch, uploaded
+from lbptorch.kernels.cuda.layout import places
 from lbptorch.kernels.cuda.pad import pad
-from lbptorch.kernels.cuda.sweep import cell_edge
 from lbptorch.kernels.reference.neighbours import on_code_map
 from lbptorch.patterns.cells import Cells
 from lbptorch.patterns.pattern import Pattern
@@ -86,6 +87,14 @@ def _span(cell: tl.tensor, length: tl.tensor, numbers: tl.tensor) -> tl.tuple:
     before, axis = tl.load(numbers), (tl.load(numbers + 1), tl.load(numbers + 2), tl.load(numbers + 3))
     start = tl.maximum(cell_edge(cell, before, length, axis), 0)
     return start, tl.maximum(tl.minimum(cell_edge(cell + 1, before, length, axis), length) - start, 0)
+
+
+@triton.jit
+def block_at(first: tl.tensor, rows: tl.tensor, columns: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+    """The row and column of each pixel of a block, and whether it is inside. If not, the last pixel stands in."""
+    lanes, left = tl.arange(0, BLOCK), tl.minimum(rows * columns - first, BLOCK).to(tl.int32)
+    y, x = places(first, tl.minimum(lanes, left - 1), columns)
+    return y, x, lanes < left
 
 
 @triton.jit

@@ -1,1 +1,0 @@
-"""Compiles a torch function of one pixel, such as a colour conversion, into one loop without temporaries."""

@@ -1,0 +1,1 @@
+"""Turns a torch function of one pixel, such as a colour conversion, into one loop without temporaries."""
