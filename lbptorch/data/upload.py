@@ -42,16 +42,19 @@ class Upload:
 
 
 def _laid_out(images: Sequence[Tensor]) -> tuple[list[int], int]:
-    """Where each starts, in bytes, and where the last ends. Images of one dtype lie end to end."""
+    """Where each starts, in bytes, and a size for them all that any dtype divides."""
     starts, end = [], 0
     for image in images:
         starts.append(end + -end % image.element_size())
         end = starts[-1] + image.nbytes
-    return starts, end
+    return starts, end + -end % 8
 
 
 def _views(buffer: Tensor, starts: list[int], images: Sequence[Tensor]) -> list[Tensor]:
-    return [
-        buffer[start : start + image.nbytes].view(image.dtype).view(image.shape)
-        for start, image in zip(starts, images, strict=True)
-    ]
+    """Channels-last images stay so, which makes filling the buffer a plain copy."""
+    typed, views = {dtype: buffer.view(dtype) for dtype in {image.dtype for image in images}}, []
+    for start, image in zip(starts, images, strict=True):
+        channels, height, width = shape = image.shape
+        strides = (1, width * channels, channels) if image.stride(0) == 1 else (height * width, width, 1)
+        views.append(typed[image.dtype].as_strided(shape, strides, start // image.itemsize))
+    return views

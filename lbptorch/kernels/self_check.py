@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lbptorch._utils.devices import CPU
 from lbptorch.kernels.dispatch import TritonFailure, kernels
-from lbptorch.kernels.reference import distance
+from lbptorch.kernels.reference import distance, select
 
 Results = Iterator[tuple[Tensor, Tensor]]  # Triton's, and what it should be
 Check = Callable[[torch.device], None]
@@ -49,3 +49,4 @@ def check_distances(device: torch.device) -> Results:
     x, y = _random(256, 150, 45).float().split([19, 131])
     found = kernels("distance", "triton", device).pair_sums(x.to(device), y.to(device), None, "minimum")
     yield found, distance.pair_sums(x, y, None, "minimum")
+    yield kernels("select", "triton", device).least(found, 3)[1], select.least(found.cpu(), 3)[1]

@@ -13,6 +13,7 @@ import lbptorch as lbp
 from lbptorch.color.fused import fused_loop
 from lbptorch.color.spaces import SPACES
 from lbptorch.kernels.metrics import METRICS
+from lbptorch.kernels.top_k import least
 
 pytestmark = pytest.mark.gpu
 
@@ -118,8 +119,18 @@ def test_distances(metric):
     found = lbp.pairwise_distance(x.cuda(), y.cuda(), metric=metric, weights=weights, backend="triton").cpu()
     assert_close(found, torch.tensor([[oracle.distance(a, b, metric, weights) for b in y] for a in x]).float())
     assert found[0, 0] == found[1, 1] == 0
+    many = lbp.pairwise_distance(x.repeat(3, 1, 1).cuda(), y.cuda(), metric=metric, weights=weights, backend="triton")
+    assert torch.equal(many[:3].cpu(), found)  # although few rows are read in another way
     hits = lbp.nearest(x.cuda(), y.cuda(), 4, metric=metric, weights=weights, backend="triton")
     assert torch.equal(hits.indices.cpu(), found.sort(dim=1, stable=True).indices[:, :4])
+
+
+@pytest.mark.parametrize(("width", "k"), [(1, 1), (5, 5), (1024, 7), (1025, 7), (2100, 3), (17_500, 64)])
+def test_least_values_keep_the_order_of_ties(width, k):
+    values = torch.tensor([-2.5, -0.0, 0.0, 1e-40, 3.0, torch.inf])[torch.randint(0, 6, (2, width))]
+    values[1, : width * 9 // 10] = torch.inf
+    expected, found = values.sort(dim=1, stable=True), least(values.cuda(), k, "triton")
+    assert all(torch.equal(one.cpu(), whole[:, :k]) for one, whole in zip(found, expected, strict=True))
 
 
 @pytest.mark.parametrize("layer", [lbp.LBPHistogram("lab"), lbp.LBPNZ(), lbp.color_texture()], ids=["lab", "nz", "all"])

@@ -15,10 +15,10 @@ def test_a_batch_of_any_sizes_and_dtypes_is_views_of_one_buffer():
         random_images(3, 4, 4, dtype=torch.uint16),
         random_images(1, 3, 3).expand(3, 3, 3),
     ]
-    images.append(torch.rand(3, 6, 2).transpose(1, 2))
+    images += torch.rand(3, 6, 2).transpose(1, 2), random_images(5, 4, 3).permute(2, 0, 1)
     with Upload(torch.device("cuda:0"))(images) as uploaded:
         assert all(one.is_cuda and torch.equal(one.cpu(), image) for one, image in zip(uploaded, images, strict=True))
-        assert [one.storage_offset() * one.element_size() for one in uploaded] == [0, 106, 202, 232]
+        assert [one.storage_offset() * one.element_size() for one in uploaded] == [0, 106, 202, 232, 376]
 
 
 def test_extract_makes_at_most_two_copies_to_the_device_for_a_batch(standin, tmp_path, monkeypatch):

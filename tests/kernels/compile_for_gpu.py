@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction
 import lbptorch
 from lbptorch.color.levels import exact_levels
 from lbptorch.kernels import dispatch
-from lbptorch.kernels.cuda import distance, pixelwise, soft
+from lbptorch.kernels.cuda import distance, pixelwise, select, soft
 from lbptorch.kernels.reference.distance import TERMS
 from lbptorch.kernels.tracing.trace import traced
 from lbptorch.patterns.cells import Axis
@@ -87,7 +87,7 @@ def cases():
     for dtype in (torch.uint8, torch.uint16, torch.float32):
         yield f"nine {dtype}", counts(images.to(dtype), **nine)
         yield f"circle {dtype}", counts(images.to(dtype), **ring)
-    yield "nine of another size", counts(images[:1, :, :98, :35].clone(), **nine)
+    yield "nine of another size", counts(images[:1, :, :98, :55].clone(), **nine)
     yield "three", counts()
     yield "nine on a circle", counts(shape="circle", **nine)
     yield "nine far apart", counts(selected=mask, radius=4, skip_zero=True, **nine)
@@ -114,6 +114,8 @@ def cases():
     for term in TERMS:
         yield term, lambda term=term: distance.pair_sums(rows, rows, None, term)
     yield "chi2 in float64", lambda: distance.pair_sums(rows.double(), rows.double(), None, "chi2")
+    yield "least", lambda: select.least(rows, 10)
+    yield "one query", lambda: distance.pair_sums(rows[:2], rows, None, "minimum")
     yield "one weighted query", lambda: distance.pair_sums(rows[:1], rows, rows[0], "minimum")
 
 

@@ -53,7 +53,7 @@ def test_the_compiler_keeps_the_ops_out_of_cuda_graphs(name):
     assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.lbptorch, name).default.tags
 
 
-SOME = "nine torch.uint8", "nine of another size", "lookup", "soft circle", "soft circle backward", "chi2"
+SOME = "nine torch.uint8", "nine of another size", "lookup", "soft circle", "soft circle backward", "chi2", "least"
 
 
 @pytest.mark.parametrize(("capability", "cases"), [("80", SOME), ("90", ())], ids=["80", "90"])
@@ -64,8 +64,8 @@ def test_triton_kernels_compile_with_hardly_a_spill(capability, cases):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     output = subprocess.check_output([sys.executable, script, capability, *cases], env=environment, text=True)
     compiled = [json.loads(line) for line in output.splitlines()]
-    kernels = {"_gather", "_evaluate", "_count", "_pad", "_convert", "_forward", "_backward", "_pair_sums"}
+    kernels = {"_gather", "_evaluate", "_count", "_pad", "_convert", "_forward", "_backward", "_pair_sums", "_pick"}
     assert {one["kernel"] for one in compiled} == kernels
     assert [one for one in compiled if one["spilled"] > allowed] == []
-    binaries = {one["case"]: one["binary"] for one in compiled}
-    assert binaries["nine of another size"] == binaries["nine torch.uint8"]
+    first, other = ([one["binary"] for one in compiled if one["case"] == case] for case in SOME[:2])
+    assert first == other

@@ -14,7 +14,8 @@ import triton.language as tl
 from torch import Tensor
 
 from lbptorch.kernels.constants import key_bins
-from lbptorch.kernels.cuda.blocks import Launch, block_at, counted, locate, stacked, taps, unstacked
+from lbptorch.kernels.cuda.blocks import Launch, block_at, counted, locate, taps
+from lbptorch.kernels.cuda.columns import stacked, unstacked
 from lbptorch.kernels.cuda.pad import sources
 from lbptorch.patterns.cells import Cells
 from lbptorch.patterns.neighbourhood import WEIGHT_BITS, Sample
