@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -83,3 +84,19 @@ def cloth(tmp_path_factory):
             mask = flawed(torch.zeros_like(image), 20, number)
             write_image(root / "ground_truth" / "hole" / f"{number}_mask.png", mask)
     return root
+
+
+@pytest.fixture(autouse=True)
+def _files_for_examples(request):
+    """A doctest runs in a folder of its own, which has whichever of photos/, cloth/ and query.jpg it names."""
+    if not isinstance(request.node, pytest.DoctestItem):
+        return
+    from samples import write_image
+
+    folder, text = request.getfixturevalue("tmp_path"), request.node.dtest.docstring
+    for name, fixture in ("photos", "textures"), ("cloth", "cloth"):
+        if f'"{name}' in text:
+            shutil.copytree(request.getfixturevalue(fixture), folder / name)
+    if "query.jpg" in text:
+        write_image(folder / "query.jpg", request.getfixturevalue("photo"))
+    request.getfixturevalue("monkeypatch").chdir(folder)

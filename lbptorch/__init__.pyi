@@ -90,3 +90,5 @@ from .workflows.predict import predict_files as predict_files
 from .workflows.search import evaluate_store as evaluate_store
 from .workflows.search import search_store as search_store
 from .workflows.train import train as train
+
+__version__: str

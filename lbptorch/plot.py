@@ -32,7 +32,7 @@ _CLASS_COLOURS = [colormaps["tab20"](n)[:3] for n in (*range(0, 20, 2), *range(1
 def code_maps(image: Tensor, layer: LBP | None = None) -> Figure:
     """The code map of each pair, for one (3, H, W) image; by default the nine of RGB, or the one of grey."""
     layer = (LBP("gray") if is_grey(image) else LBP(pairs="all")) if layer is None else layer
-    maps = layer(image).cpu()
+    maps = layer(image).detach().cpu()
     figure, panels = _panels(len(maps), 3, (3, 3 * min(maps.shape[1] / maps.shape[2], 2) + 0.3))
     for panel, codes, name in zip(panels, maps, layer.names, strict=True):
         _show(panel, codes, name, cmap="gray", vmin=0, vmax=max(int(maps.max()), 1), interpolation="nearest")

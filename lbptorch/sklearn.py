@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
 
 from lbptorch._utils.devices import Device, chosen_device, placed
 from lbptorch._utils.extras import needing_extra
@@ -21,6 +22,7 @@ from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.recipe import color_texture
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.reading import Reading
+from lbptorch.learn.selector import HistogramSelector
 
 with needing_extra("sklearn", "lbptorch.sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
@@ -80,7 +82,13 @@ class LBPClassifier(ClassifierMixin, BaseEstimator):
     ['noise', 'flat']
     """
 
-    def __init__(self, features: Any = None, head: Any = None, selector: Any = None, device: Device = None) -> None:
+    def __init__(
+        self,
+        features: nn.Module | None = None,
+        head: nn.Module | None = None,
+        selector: HistogramSelector | None = None,
+        device: Device = None,
+    ) -> None:
         self.features, self.head, self.selector, self.device = features, head, selector, device
 
     def fit(self, X: Iterable[Any], y: ArrayLike, groups: ArrayLike | None = None) -> Self:
@@ -119,7 +127,7 @@ class LBPClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return np.array(column_names(self.model_.kept_features()), object)
 
-    def _scores(self, X: Iterable[Any]) -> Any:
+    def _scores(self, X: Iterable[Any]) -> Tensor:
         check_is_fitted(self)
         model = placed(self.model_, device := chosen_device(self.device))
         rows = describe_collection(replace(open_images(X), reading=model.reading), model.kept_features(), device)

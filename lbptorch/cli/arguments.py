@@ -1,10 +1,11 @@
 """The commands and their options."""
 
 import re
-from argparse import Action, ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from lbptorch import __version__
 from lbptorch._utils.paths import writable_folder
 
 COLUMNS = ("path", "label", "split", "group", "image")
@@ -52,19 +53,9 @@ def two_numbers(text: str) -> tuple[float, float]:
     return low, high
 
 
-class _Version(Action):
-    """Looks the version up only when asked, so that the commands also run from a tree that is not installed."""
-
-    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print("lbptorch", version("lbptorch"))
-        parser.exit()
-
-
 def _parser() -> ArgumentParser:
     main = ArgumentParser("lbptorch", description="Colour Local Binary Patterns: classify and search images.")
-    main.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    main.add_argument("--version", action="version", version=f"lbptorch {__version__}")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *shared: str) -> ArgumentParser:

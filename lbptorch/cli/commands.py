@@ -7,7 +7,7 @@ from typing import Any
 
 import lbptorch
 from lbptorch.cli.launch import launch_processes
-from lbptorch.cli.output import check_replaceable, finish, finish_table, is_model, is_table_of, refuse, save_figure, say
+from lbptorch.cli.output import check_replaceable, finish, finish_table, is_table_of, refuse, save_figure, say
 
 
 def demo(options: Namespace) -> int:
@@ -20,39 +20,9 @@ def demo(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
-    from lbptorch.cli import detecting
-    from lbptorch.cli.training import origin_of_model, report, summarize
-    from lbptorch.data.tables import write_csv
-    from lbptorch.workflows.methods import method_named
-    from lbptorch.workflows.train import Scored
+    from lbptorch.cli import detecting, training
 
-    if options.method == "defects":
-        return detecting.train(options, _one_or_several(options.data))
-    refuse(options, ["false_alarms"], "a classifier")
-    check_replaceable(options.out, "model", is_model, options.data)
-    check_replaceable(
-        options.predictions, "test predictions", is_table_of(Scored._fields), [*options.data, options.out]
-    )
-    settings = {
-        name: getattr(options, name)
-        for name in ("test_fraction", "folds", "seed", "balanced", "fixed_camera", "device")
-    }
-    method = method_named(options.method, options.space, options.backbone)
-    data = _one_or_several(options.data)
-    result = lbptorch.train(data, method, **settings, refit=bool(options.out), progress=True, **options.opening)
-    model = result.model
-    if options.out:
-        lbptorch.save(model, options.out)
-        say(f"saved {options.out}, {origin_of_model(result)}")
-    else:
-        say("The model is not saved; --out saves it.")
-    if options.predictions:
-        write_csv(options.predictions, Scored._fields, result.predictions)
-    if options.plots and result.accuracy is not None:
-        save_figure(lbptorch.plot.confusion_matrix(result.confusion, result.data.classes), options.plots, "confusion")
-    if options.plots and model.selector is not None:
-        save_figure(lbptorch.plot.selection(model.selector, model.features.names), options.plots, "selection")
-    return finish(options, summarize(result, options), report(result, options))
+    return (detecting if options.method == "defects" else training).train(options, _one_or_several(options.data))
 
 
 def predict(options: Namespace) -> int:
@@ -89,31 +59,9 @@ def extract(options: Namespace) -> int:
 
 
 def search(options: Namespace) -> int:
-    from lbptorch.data.tables import csv_text
-    from lbptorch.workflows.search import chosen_ranking, search_readable
+    from lbptorch.cli import searching
 
-    store = lbptorch.FeatureStore(options.store)
-    ranking = chosen_ranking(store, options.ranking)
-    if options.evaluate:
-        return _evaluate(options, store, ranking)
-    root = store.manifest["root"]
-    if options.plots and not store.has_images:
-        origin = f"{root}, which is gone; extract again from where they are now" if root else "a Dataset"
-        raise ValueError(f"--plots needs the images' files, and those of {store.path} came from {origin}")
-    found, errors = search_readable(
-        store, options.queries, options.k, ranking=ranking, device=options.device, **options.opening
-    )
-    say(f"ranking: {ranking}")
-    if options.plots:
-        _draw_hits(options, store, found)
-    results = [{"query": query, "hits": [hit._asdict() for hit in hits]} for query, hits in found.items()]
-    rows = [
-        (query, rank, hit.path, hit.label, round(hit.distance, 6))
-        for query, hits in found.items()
-        for rank, hit in enumerate(hits, 1)
-    ]
-    table, failures = csv_text(("query", "rank", "path", "label", "distance"), rows), [one.failure for one in errors]
-    return finish(options, {"ranking": ranking, "results": results, "failures": failures}, table, failures)
+    return searching.search(options)
 
 
 def export(options: Namespace) -> int:
@@ -154,7 +102,7 @@ def show(options: Namespace) -> int:
     return 0
 
 
-def _checkpointed(path: Path) -> Any:
+def _checkpointed(path: Path) -> "lbptorch.ImageClassifier | lbptorch.DefectDetector":
     from lbptorch.tasks.checkpoints import holds
 
     is_detector = holds(path.expanduser(), lbptorch.DefectDetector)
@@ -164,30 +112,3 @@ def _checkpointed(path: Path) -> Any:
 def _one_or_several(paths: list[str]) -> str | list[str]:
     """Several are shards, as a shell gives them for a pattern without quotes."""
     return paths[0] if len(paths) == 1 else paths
-
-
-def _draw_hits(options: Namespace, store: Any, found: dict[str, list[Any]]) -> None:
-    from lbptorch.data.queries import query_images
-
-    rows = {item.name: row for row, item in enumerate(store.collection.items)}
-    queries = query_images(options.queries, found, store.reading, **options.opening)
-    for number, (query, image) in enumerate(queries, 1):
-        pictures = dict(store.collection.subset(rows[hit.path] for hit in found[query]).images())
-        labels, distances = [hit.label or "" for hit in found[query]], [hit.distance for hit in found[query]]
-        names = [query, *(hit.path for hit in found[query])]
-        sheet = lbptorch.plot.contact_sheet(image, [pictures[n] for n in sorted(pictures)], labels, distances, names)
-        save_figure(sheet, options.plots, f"hits {number} {Path(query).stem}")
-
-
-def _evaluate(options: Namespace, store: Any, ranking: str) -> int:
-    from lbptorch.retrieval.metrics import headline
-
-    results = lbptorch.evaluate_store(store, options.k, ranking=ranking, device=options.device)
-    scores = {name: value.item() for name, value in headline(results, options.k).items()}
-    classes = store.collection.classes
-    if options.plots:
-        save_figure(lbptorch.plot.pr_curves({store.path.name: results}), options.plots, "pr curve")
-        save_figure(lbptorch.plot.confusion_matrix(results["confusion"], classes), options.plots, "confusion")
-    by_class = dict(zip(classes, results["class_precision"].tolist(), strict=True))
-    text = "\n".join([f"ranking: {ranking}", *(f"{name} {value:.2%}" for name, value in scores.items())])
-    return finish(options, scores | {"ranking": ranking, "queries": len(store), "class_precision": by_class}, text)

@@ -5,10 +5,18 @@ from dataclasses import replace
 
 import lbptorch
 from lbptorch.cli.map_files import MapFolder
-from lbptorch.cli.output import check_replaceable, finish, finish_table, is_model, is_table_of, refuse, save_figure, say
+from lbptorch.cli.output import (
+    check_replaceable,
+    check_training_outputs,
+    finish,
+    finish_table,
+    is_table_of,
+    refuse,
+    save_figure,
+    save_training,
+)
 from lbptorch.data.images import ImageError
 from lbptorch.data.surfaces import CLASSES
-from lbptorch.data.tables import write_csv
 from lbptorch.workflows.defects import DetectorTraining, Inspected, inspect_files, train_detector
 
 _COLUMNS = "path", "label", "score"
@@ -17,21 +25,14 @@ _PICTURES = 4  # of the highest scores
 
 def train(options: Namespace, data: str | list[str]) -> int:
     refuse(options, ("folds", "balanced", "backbone", "fixed_camera", "space"), "--method defects")
-    check_replaceable(options.out, "model", is_model, options.data)
-    others = [*options.data, options.out]
-    check_replaceable(options.predictions, "test predictions", is_table_of(Inspected._fields), others)
+    check_training_outputs(options, Inspected._fields)
     model = lbptorch.DefectDetector()
     if options.false_alarms is not None:
         model.false_alarms = options.false_alarms
     settings = {name: getattr(options, name) for name in ("test_fraction", "seed", "device")}
     result = train_detector(data, model, **settings, refit=bool(options.out), progress=True, **options.opening)
-    if options.out:
-        lbptorch.save(model, options.out)
-        say(f"saved {options.out}, fitted on {result.fitted_images} good images")
-    else:
-        say("The model is not saved; --out saves it.")
-    if options.predictions:
-        write_csv(options.predictions, Inspected._fields, result.predictions)
+    origin = f"fitted on {result.fitted_images} good images"
+    save_training(options, model, origin, Inspected._fields, result.predictions)
     if options.plots:
         _draw(result, options)
     return finish(options, _summary(result), _report(result))

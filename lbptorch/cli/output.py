@@ -48,7 +48,28 @@ def check_replaceable(
         raise ValueError(f"{path} exists and holds no lbptorch {kind}; remove it or choose another name")
 
 
-def is_model(path: Path) -> bool:
+def check_training_outputs(options: Namespace, columns: Sequence[str]) -> None:
+    check_replaceable(options.out, "model", _is_model, options.data)
+    check_replaceable(options.predictions, "test predictions", is_table_of(columns), [*options.data, options.out])
+
+
+def save_training(
+    options: Namespace, model: Any, origin: str, columns: Sequence[str], predictions: Iterable[Sequence[object]]
+) -> None:
+    """Write ``--out`` and ``--predictions``. ``origin`` tells the user what the model has learnt from."""
+    from lbptorch.data.tables import write_csv
+    from lbptorch.learn.storage import save
+
+    if options.out:
+        save(model, options.out)
+        say(f"saved {options.out}, {origin}")
+    else:
+        say("The model is not saved; --out saves it.")
+    if options.predictions:
+        write_csv(options.predictions, columns, predictions)
+
+
+def _is_model(path: Path) -> bool:
     from lbptorch._utils.files import read_header
 
     try:

@@ -1,15 +1,34 @@
-"""What ``lbptorch train`` prints."""
+"""``train`` for a classifier, and what it prints."""
 
 from argparse import Namespace
 from typing import Any
 
+import lbptorch
 from lbptorch._utils.remarks import first_few
-from lbptorch.workflows.train import Training
+from lbptorch.cli.output import check_training_outputs, finish, refuse, save_figure, save_training
+from lbptorch.workflows.methods import method_named
+from lbptorch.workflows.train import Scored, Training
 
 _WEAKEST = 3
 
 
-def summarize(result: Training, options: Namespace) -> dict[str, Any]:
+def train(options: Namespace, data: str | list[str]) -> int:
+    refuse(options, ["false_alarms"], "a classifier")
+    check_training_outputs(options, Scored._fields)
+    names = "test_fraction", "folds", "seed", "balanced", "fixed_camera", "device"
+    settings = {name: getattr(options, name) for name in names} | options.opening
+    method = method_named(options.method, options.space, options.backbone)
+    result = lbptorch.train(data, method, **settings, refit=bool(options.out), progress=True)
+    model = result.model
+    save_training(options, model, _origin_of_model(result), Scored._fields, result.predictions)
+    if options.plots and result.accuracy is not None:
+        save_figure(lbptorch.plot.confusion_matrix(result.confusion, result.data.classes), options.plots, "confusion")
+    if options.plots and model.selector is not None:
+        save_figure(lbptorch.plot.selection(model.selector, model.features.names), options.plots, "selection")
+    return finish(options, _summary(result, options), _report(result, options))
+
+
+def _summary(result: Training, options: Namespace) -> dict[str, Any]:
     scores = {name: getattr(result, name) for name in ("accuracy", "balanced_accuracy", "class_recall", "split")}
     return scores | {
         "train_images": _training_images(result),
@@ -28,7 +47,7 @@ def summarize(result: Training, options: Namespace) -> dict[str, Any]:
     }
 
 
-def report(result: Training, options: Namespace) -> str:
+def _report(result: Training, options: Namespace) -> str:
     classes, recalls = result.data.classes, result.class_recall
     histograms = len(result.model.kept_features().names)
     lines = [
@@ -50,7 +69,7 @@ def report(result: Training, options: Namespace) -> str:
     return "\n".join(lines)
 
 
-def origin_of_model(result: Training) -> str:
+def _origin_of_model(result: Training) -> str:
     if result.split in ("random", "folds") and result.predictions:
         return f"fitted again on all {result.fitted_images} images, test images included"
     return f"fitted on {result.fitted_images} training images"
@@ -65,10 +84,10 @@ def _training_images(result: Training) -> int:
 
 
 def _origin_of_split(result: Training, options: Namespace) -> str:
-    if result.split in ("given", "validation"):
-        return "given with the data" + (
-            "; its validation images are the test images" if result.split != "given" else ""
-        )
+    if result.split == "given":
+        return "given with the data"
+    if result.split == "validation":
+        return "given with the data; its validation images are the test images"
     kind = f"{options.folds} folds of all images" if result.split == "folds" else "random"
     kept = "" if result.data.units is None else ", with each group and the copies of an image on one side"
     return f"{kind}, by class, with seed {options.seed}{kept}"

@@ -15,6 +15,7 @@ from torch.utils.data import Dataset
 from lbptorch._utils.checks import check_choice
 from lbptorch._utils.remarks import remark
 from lbptorch.data.copies import content_digest, file_digests, joined
+from lbptorch.data.excluding import Patterns, kept_rows
 from lbptorch.data.images import ImageError, Transform, pending_item
 from lbptorch.data.items import Item
 from lbptorch.data.labels import name_key, spellings
@@ -24,21 +25,24 @@ from lbptorch.data.readers.files import Files
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import Step, steps_of
 
+Example = tuple[Tensor, *tuple[int, ...]]  # an image, its class number, and perhaps its group number
+
 UNLABELLED = "predict"  # the split of a folder such as "pred", which is neither learnt from nor scored
+SPLIT_KINDS = {"test": "given", "val": "validation", None: "random"}  # what results call each ``given_split``
 
 
 @dataclass(frozen=True, repr=False)
-class Collection(Dataset[tuple[Any, ...]]):
+class Collection(Dataset[Example]):
     """A dataset of (image, class number), or (image, class number, group number) if it has groups."""
 
-    root: Path | str  # a URL is text
+    root: Path | str
     items: Sequence[Item]
     classes: Sequence[str]
     layout: str = "list"
     transform: Transform | None = None
     reading: Reading = field(default_factory=Reading, compare=False)
-    columns: Mapping[str, Any] | None = None  # of a list: the headers "used" for each purpose, and those "unused"
-    reader: Reader | None = field(default=None, compare=False)  # unless the items are files below the root
+    columns: Mapping[str, Any] | None = None
+    reader: Reader | None = field(default=None, compare=False)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -46,10 +50,10 @@ class Collection(Dataset[tuple[Any, ...]]):
     def __repr__(self) -> str:
         return f"Collection({len(self)} images, {len(self.classes)} classes, {self.layout} layout, {self.root})"
 
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
+    def __getitem__(self, index: int) -> Example:
         return self.__getitems__([index])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
+    def __getitems__(self, indices: Sequence[int]) -> list[Example]:
         """A DataLoader's batch, for which each shard is opened once."""
         order = sorted(set(indices), key=self._place)
         samples = self.source.read([self.items[index] for index in order], scattered=True)
@@ -138,6 +142,11 @@ class Collection(Dataset[tuple[Any, ...]]):
     def part(self, split: str) -> Self:
         """The ``"train"``, ``"val"`` or ``"test"`` images. Data without a split has none before :meth:`with_split`."""
         return self.subset(self.rows(split))
+
+    def without(self, exclude: Patterns) -> Self:
+        if not exclude:
+            return self
+        return self.subset(kept_rows([item.path for item in self.items], exclude)).without_empty_classes()
 
     def without_empty_classes(self) -> Self:
         labels = {item.label for item in self.items}

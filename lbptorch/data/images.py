@@ -66,12 +66,16 @@ def pending_image(path: str, reading: Reading, content: bytes | Tensor | Image) 
     if isinstance(content, Tensor):
         return Pending(lambda: _of_tensor(content, reading), content.numel(), reads_as_in_version_1=True)
     opened = open_image(content, path, "all" if reading.band_count else reading.bands)
-    if reading.band_count not in (None, opened.bands):
-        raise ImageError(path, f"it has {opened.bands} bands, and the other images have {reading.band_count}")
+    check_band_count(path, reading, opened.bands)
     is_plain = opened.is_8_bit and reading.depth != 16
     values = max(opened.values, opened.page_values) * (1 if is_plain else _WORKING_VALUES)
     is_as_before = opened.reads_as_opencv and is_plain
     return Pending(lambda: reading.as_picture(_levels(opened, reading, path)), values, is_as_before)
+
+
+def check_band_count(name: object, reading: Reading, count: int) -> None:
+    if reading.band_count not in (None, count):
+        raise ImageError(name, f"it has {count} bands, and the other images have {reading.band_count}")
 
 
 def _of_tensor(image: Tensor, reading: Reading) -> Tensor:

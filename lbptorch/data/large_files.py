@@ -18,7 +18,7 @@ from lbptorch.data.decoding.tiff import needs_libtiff, open_tiff
 from lbptorch.data.decoding.tiff_pages import full_pages
 from lbptorch.data.decoding.tiff_parts import TiffParts
 from lbptorch.data.decoding.transparency import opaque_level
-from lbptorch.data.images import ImageError, pending_image
+from lbptorch.data.images import ImageError, check_band_count, pending_image
 from lbptorch.learn.large_images import InParts, as_stored, release
 from lbptorch.learn.reading import Reading
 
@@ -56,7 +56,7 @@ class LargeImageFile:
         array = np.load(self.path, mmap_mode="r")
         array = bands_first(array) if array.ndim == 2 or (array.ndim == 3 and array.shape[2] < len(array)) else array
         stored = as_stored(array)
-        self._check_band_count(reading, len(array))
+        check_band_count(self.path, reading, len(array))
         bands = list(reading.bands) if isinstance(reading.bands, tuple) else [0, 0, 0] * (len(array) == 1)
         if bands and max(bands) >= len(array):
             raise ImageError(self.path, f"it has no band {max(bands)}: it has {len(array)}, numbered from 0")
@@ -71,7 +71,7 @@ class LargeImageFile:
             if not is_one_page or stored.orientation != 1 or stored.height * stored.width < _LEAST_PIXELS:
                 return None
             bands, segments = band_numbers(stored, reading.bands), TiffParts(content, page)
-        self._check_band_count(reading, stored.bands)
+        check_band_count(self.path, reading, stored.bands)
 
         def planes(rows: slice, columns: slice) -> Tensor:
             with self._blamed():
@@ -85,10 +85,6 @@ class LargeImageFile:
         stored = _settled(stored, raw)
         picture = raw._replace(read=lambda *part: torch.from_numpy(as_picture(planes(*part).numpy(), stored)))
         return picture.scaled(reading, stored.maximum is not None)
-
-    def _check_band_count(self, reading: Reading, count: int) -> None:
-        if reading.band_count not in (None, count):
-            raise ImageError(self.path, f"it has {count} bands, and the other images have {reading.band_count}")
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from lbptorch._utils.devices import Device
 from lbptorch._utils.paths import is_url
+from lbptorch._utils.remarks import progress_bar
 from lbptorch.data.collection import Collection
 from lbptorch.data.describe import cause_of, describe_samples
 from lbptorch.data.excluding import Patterns, kept_rows
@@ -99,7 +99,7 @@ def _each(
     sources: list[Collection | Stream], work: Callable[[Sample], Result], progress: bool
 ) -> Iterator[Result | ImageError]:
     samples = chain.from_iterable(map(_named_in_full, sources))
-    for sample in tqdm(samples, total=_total(sources), unit="image", disable=None if progress else True, leave=False):
+    for sample in progress_bar(samples, _total(sources), progress):
         try:
             yield work(sample)
         except (OSError, ValueError, MemoryError, RuntimeError) as error:

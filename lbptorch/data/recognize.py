@@ -176,7 +176,7 @@ def _at_location(
     else:
         _check_no_columns(columns, location, layout)
         found = ({"outex": partial(benchmarks.read_outex, problem=problem)} | _BENCHMARKS)[layout](local_path(location))
-    return _without(found, exclude)
+    return found.without(exclude)
 
 
 def _several_shards(locations: list[str], exclude: Patterns, columns: Columns) -> Stream:
@@ -211,18 +211,12 @@ def _from_a_program(given: Any, exclude: Patterns, columns: Columns, workers: in
         raise NoSourceError("a DataLoader gives batches; give its Dataset, or make it with batch_size=None")
     if (found := given if isinstance(given, Collection) else as_files(given)) is not None:
         _check_no_columns(columns, str(found.root), found.layout)
-        return _without(found, exclude)
+        return found.without(exclude)
     if hasattr(given, "__len__") and hasattr(given, "__getitem__") and not isinstance(given, IterableDataset):
         return DatasetStream(given, exclude, columns, workers)
     if not isinstance(given, Iterable):
         raise NoSourceError(f"a Dataset must have a length or be iterable, and {type(given).__name__} is neither")
     return IterableStream(given, exclude, columns)
-
-
-def _without(found: Collection, exclude: Patterns) -> Collection:
-    if not exclude:
-        return found
-    return found.subset(kept_rows([item.path for item in found.items], exclude)).without_empty_classes()
 
 
 def _check_no_columns(columns: Columns, location: str, layout: str) -> None:

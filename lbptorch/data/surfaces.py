@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lbptorch._utils.remarks import first_few, remark
-from lbptorch.data.collection import Collection
+from lbptorch.data.collection import SPLIT_KINDS, Collection
 from lbptorch.data.excluding import as_patterns
 from lbptorch.data.images import ImageError, find_images, read_image
 from lbptorch.data.items import Item
@@ -70,7 +70,7 @@ def open_surface(data: Source, test_fraction: float | None = None, seed: int = 0
         images = images.with_files_compared().with_split(test_fraction, seed)
     items = [item._replace(label=GOOD if item.label in good else DEFECT, split="test") for item in tested]
     images = replace(images, items=[item._replace(content=None) for item in (*images.items, *items)])
-    return Surface(images, {"test": "given", "val": "validation", None: "random"}[given], masks)
+    return Surface(images, SPLIT_KINDS[given], masks)
 
 
 def is_good_name(label: str | None) -> bool:

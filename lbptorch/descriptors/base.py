@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -110,10 +110,12 @@ class Descriptor(HistogramLayer):
         is_plain = type(self).describe is Descriptor.describe and type(self).forward is Descriptor.forward
         return is_plain and self.temperature is None
 
-    def select(self, which: Tensor | Sequence[int | str]) -> "Descriptor":
+    def select(self, which: Tensor | Sequence[int | str]) -> Self:
         """A descriptor that computes only these histograms, given by position or by name."""
         names, positions = self.names, self.keep or range(len(self.names))
         chosen: list[Any] = which.tolist() if isinstance(which, Tensor) else list(which)
+        if any(isinstance(one, bool) for one in chosen):  # which would pass for the positions 0 and 1
+            raise TypeError("select takes positions or names, and not a mask; pass mask.nonzero().flatten()")
         for one in chosen:
             if one not in (names if isinstance(one, str) else range(len(names))):
                 raise ValueError(f"there is no histogram {one!r} among the {len(names)} of this descriptor")

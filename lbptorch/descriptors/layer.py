@@ -167,7 +167,9 @@ class HistogramLayer(Declaring):
 
         return map_to_rows(soft, images, mask)
 
-    def _fused(self, batch: Tensor, mask: Tensor | None, windows: Windows | None, gain: Tensor, lean: Tensor) -> Any:
+    def _fused(
+        self, batch: Tensor, mask: Tensor | None, windows: Windows | None, gain: Tensor, lean: Tensor
+    ) -> Tensor | None:
         """The soft histograms, if kernels can compute them."""
         return None
 

@@ -1,7 +1,7 @@
-"""The LBP layers. Their arguments are those of :func:`lbp_codes` and :func:`lbp_histogram`."""
+"""Plain LBP as layers: code maps, and histograms."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import overload
 
 from torch import Tensor
 
@@ -63,7 +63,11 @@ class LBP(Operator):
         """The pair of each code map, such as ``"R,G"``."""
         return [count.name for count in self.counts()]
 
-    def forward(self, images: Images) -> Any:
+    @overload
+    def forward(self, images: Tensor) -> Tensor: ...
+    @overload
+    def forward(self, images: Sequence[Tensor]) -> list[Tensor]: ...
+    def forward(self, images: Images) -> Tensor | list[Tensor]:
         return map_to_maps(self._encode, self._restored(images))
 
     def _encode(self, batch: Tensor, _: object) -> Tensor:

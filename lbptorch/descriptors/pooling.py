@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import overload
 
 import torch
 from torch import Tensor
@@ -27,29 +27,33 @@ class Pooling(HistogramLayer):
         self.stride = None if stride is None else (down.stride, across.stride)
 
     @property
-    def counted(self) -> HistogramLayer:
+    def _counted(self) -> HistogramLayer:
         """The layer that gives the histograms."""
         return self
 
     @property
-    def windows(self) -> Windows:
+    def _windows(self) -> Windows:
         return Windows.of(self.cell_size, self.stride, 0, self.ceil_mode)
 
     @property
     def out_channels(self) -> int:
         return sum(self._widths(None))
 
-    def forward(self, images: Images, mask: Images | None = None) -> Any:
+    @overload
+    def forward(self, images: Tensor, mask: Images | None = None) -> Tensor: ...
+    @overload
+    def forward(self, images: Sequence[Tensor], mask: Images | None = None) -> list[Tensor]: ...
+    def forward(self, images: Images, mask: Images | None = None) -> Tensor | list[Tensor]:
         """(N, out_channels, rows, columns); without N for one image, and a list for a list."""
         return map_to_maps(self._pooled, images, mask)
 
     def _pooled(self, batch: Tensor, mask: Tensor | None) -> Tensor:
-        return self._as_channels(self.histograms(batch, mask, self.windows), batch)
+        return self._as_channels(self.histograms(batch, mask, self._windows), batch)
 
     def _as_channels(self, histograms: Tensor, batch: Tensor) -> Tensor:
         """Of (N, histograms, rows, columns, bins), without the zeros that narrower ones end in."""
         maps, first = [], 0
-        runs = run.untraced(_runs_of_widths, self, self._channels(batch), self.counted._revision())
+        runs = run.untraced(_runs_of_widths, self, self._channels(batch), self._counted._revision())
         for width, length in zip(runs[::2], runs[1::2], strict=True):
             maps.append(histograms[:, first : first + length, :, :, :width].permute(0, 1, 4, 2, 3).flatten(1, 2))
             first += length
@@ -101,7 +105,7 @@ class Pool2d(Pooling):
         self._set_windows(cell_size, stride, ceil_mode)
 
     @property
-    def counted(self) -> HistogramLayer:
+    def _counted(self) -> HistogramLayer:
         return self.descriptor
 
     def _histograms(self, images: Images, mask: Images | None, windows: Windows | None, checks: bool) -> Tensor:
@@ -161,7 +165,7 @@ class LBPPool2d(CountingOperator, Pooling):
         self._set_counting(1, skip_zero, lean, normalize)
 
     @property
-    def windows(self) -> Windows:
+    def _windows(self) -> Windows:
         pattern = self._patterns(self._trial_channels())[0]
         return Windows.of(self.cell_size, self.stride, pattern.margin - pattern.padding, self.ceil_mode)
 
@@ -185,13 +189,13 @@ def pool_in_tiles(
     >>> torch.equal(pool_in_tiles(layer, image, tile=8), layer(image))
     True
     """
-    if not isinstance(layer, Pooling) or not layer.counted.is_declared:
+    if not isinstance(layer, Pooling) or not layer._counted.is_declared:
         raise ValueError("pool_in_tiles takes a Pool2d or an LBPPool2d of hard histograms that depend on nearby pixels")
     if image.ndim != 3:
         raise ValueError(f"pool_in_tiles takes one (C, H, W) image, got {tuple(image.shape)}")
-    like, windows, result = torch.empty(image.shape[0], 0, 0), layer.windows, None
-    restored = (layer.counted if layer.mean is None else layer)._restored
-    tiles = windows_in_tiles(layer.counted._text(like), image, windows, tile, device, layer.counted.backend, restored)
+    like, windows, result = torch.empty(image.shape[0], 0, 0), layer._windows, None
+    restored = (layer._counted if layer.mean is None else layer)._restored
+    tiles = windows_in_tiles(layer._counted._text(like), image, windows, tile, device, layer._counted.backend, restored)
     for rows, columns, histograms in tiles:
         maps = layer._as_channels(histograms[None], like)[0].cpu()
         if result is None:

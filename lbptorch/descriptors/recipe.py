@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from lbptorch._utils.modules import Configured
 from lbptorch.color.normalization import Statistic
 from lbptorch.descriptors.color_histogram import ColorHistogram
 from lbptorch.descriptors.join import Join
@@ -25,9 +26,26 @@ def default_features(bands: int | None) -> Join:
     return Join([RobustLBP(bands), ColorHistogram("rgb" if bands is None else None, 64, in_channels=bands)])
 
 
-def is_default(features: nn.Module) -> bool:
-    return repr(features) == repr(color_texture())
+def is_default(features: object) -> bool:
+    """Whether it is made of the same classes as :func:`color_texture`, with the same stored settings."""
+    return type(features) is Join and _is_like(features, color_texture())
+
+
+def for_bands(features: nn.Module, bands: int | None) -> nn.Module:
+    """Replaces the default descriptor, which reads RGB, if the images have ``bands`` that make no picture."""
+    return default_features(bands) if bands and is_default(features) else features
 
 
 def suits_jitter(features: object) -> bool:
     return isinstance(features, nn.Module) and any(isinstance(part, RobustLBP) for part in features.modules())
+
+
+def _is_like(one: object, other: object) -> bool:
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, Configured) and isinstance(other, Configured):
+        own, others = one.stored_settings(), other.stored_settings()
+        return all(_is_like(own[name], others.get(name)) for name in own)
+    if isinstance(one, nn.ModuleList) and isinstance(other, nn.ModuleList):
+        return len(one) == len(other) and all(map(_is_like, one, other))
+    return one == other

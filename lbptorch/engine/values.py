@@ -141,6 +141,8 @@ def plane(space: str | None = "gray", component: int | str = 0, channels: int | 
     >>> bits = [neighbour >= saturation for neighbour in saturation.ring(8, 2)]
     """
     if space is None:
+        if isinstance(component, str) or component < 0:
+            raise ValueError(f"with space=None, the component is a channel's number from 0, got {component!r}")
         return Value("plane", None, int(component), channels)
     names = list(SPACES[space := space_name(space)].ranges)
     if component not in (names if isinstance(component, str) else range(len(names))):

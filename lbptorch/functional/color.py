@@ -1,13 +1,20 @@
 """Colour conversion."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import overload
+
+from torch import Tensor
 
 from lbptorch.color.convert import to_levels
 from lbptorch.color.spaces import space_name
 from lbptorch.engine.inputs import Images, map_to_maps
 
 
-def convert_color(images: Images, space: str, *, backend: str = "auto") -> Any:
+@overload
+def convert_color(images: Tensor, space: str, *, backend: str = ...) -> Tensor: ...
+@overload
+def convert_color(images: Sequence[Tensor], space: str, *, backend: str = ...) -> list[Tensor]: ...
+def convert_color(images: Images, space: str, *, backend: str = "auto") -> Tensor | list[Tensor]:
     """Convert RGB images to planes whose values can be compared with each other.
 
     Each component's own full range is mapped onto 0..255 (0..65535 for uint16) and rounded half up.

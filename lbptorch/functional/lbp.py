@@ -4,7 +4,7 @@ from __future__ import annotations  # torch 2.9 cannot trace "|" in a nested fun
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 from torch import Tensor
 
@@ -23,6 +23,24 @@ from lbptorch.patterns.pairs import Pairs
 from lbptorch.patterns.pattern import Pattern, make_pattern
 
 
+class _CodeOptions(TypedDict, total=False):
+    pairs: Pairs
+    points: int
+    radius: float
+    shape: str
+    mapping: str
+    border: str
+    backend: str
+    temperature: float | Tensor | None
+    lean: float
+    straight_through: bool
+    check_values: bool
+
+
+@overload
+def lbp_codes(planes: Tensor, **options: Unpack[_CodeOptions]) -> Tensor: ...
+@overload
+def lbp_codes(planes: Sequence[Tensor], **options: Unpack[_CodeOptions]) -> list[Tensor]: ...
 def lbp_codes(
     planes: Images,
     *,
@@ -37,7 +55,7 @@ def lbp_codes(
     lean: float = HALF_LEVEL,
     straight_through: bool = False,
     check_values: bool = True,
-) -> Any:
+) -> Tensor | list[Tensor]:
     """The LBP code of every pixel. A bit is 1 where the neighbour is at least the centre.
 
     Args:

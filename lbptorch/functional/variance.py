@@ -1,6 +1,7 @@
 """The contrast measure that goes with LBP."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import overload
 
 from torch import Tensor
 
@@ -10,9 +11,17 @@ from lbptorch.kernels.variance_op import variances
 from lbptorch.patterns.pattern import make_pattern
 
 
+@overload
+def lbp_variance(
+    planes: Tensor, *, points: int = ..., radius: float = ..., shape: str = ..., border: str = ...
+) -> Tensor: ...
+@overload
+def lbp_variance(
+    planes: Sequence[Tensor], *, points: int = ..., radius: float = ..., shape: str = ..., border: str = ...
+) -> list[Tensor]: ...
 def lbp_variance(
     planes: Images, *, points: int = 8, radius: float = 1, shape: str = "square", border: str = "valid"
-) -> Any:
+) -> Tensor | list[Tensor]:
     """The variance of each pixel's neighbours: scikit-image's ``"var"``, but 0 where that gives NaN.
 
     The arguments are those of :func:`lbp_codes`. The result is (N, C, H', W'), in the planes' own units

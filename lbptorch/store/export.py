@@ -13,7 +13,7 @@ from lbptorch._utils.extras import needing_extra
 from lbptorch._utils.paths import PathLike, replacing, writable_file
 from lbptorch.data.feature_table import column_names, without_padding
 from lbptorch.data.tables import csv_lines, first_row, write_csv
-from lbptorch.store.features import FeatureStore
+from lbptorch.store.features import FeatureStore, open_store
 
 _NAMING = ("path", "label")
 _ROW_GROUP_BYTES = 2**27  # a table this wide has a large footer for each row group
@@ -40,7 +40,7 @@ def export(store: PathLike | FeatureStore, out: PathLike) -> list[Path]:
     path = writable_file(out)
     if (suffix := path.suffix.lower()) not in _FORMATS:
         raise ValueError(f"the suffix of {path} gives the format, and must be one of {', '.join(_FORMATS)}")
-    store, (write, is_an_export) = store if isinstance(store, FeatureStore) else FeatureStore(store), _FORMATS[suffix]
+    store, (write, is_an_export) = open_store(store), _FORMATS[suffix]
     files = [path, *(_beside(path) if suffix == ".npy" else ())]
     if taken := [file for file in files if file.exists() and file.stat().st_size]:
         is_ours = False

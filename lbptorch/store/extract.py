@@ -32,9 +32,9 @@ _OF_READING = ("bands", "value_range", "depth")
 
 class Extraction(NamedTuple):
     rows: int
-    computed: int  # the other rows were there already
-    failures: list[dict[str, str]]  # the path and cause of each image that has no row
-    removed: int  # rows whose images are no longer among those given
+    computed: int
+    failures: list[dict[str, str]]
+    removed: int
 
 
 def extract(

@@ -1,5 +1,6 @@
 """Reads a feature store: ``manifest.json``, and safetensors shards that each hold one tensor, ``features``."""
 
+import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +29,7 @@ from lbptorch.kernels.top_k import Hits, tiled_top_k
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import Step
 from lbptorch.learn.storage import from_settings
-from lbptorch.store.manifest import COLUMNS, read_manifest
+from lbptorch.store.manifest import COLUMNS, is_store, read_manifest
 from lbptorch.store.shards import Shard, read_shard
 
 _MAPPED_SHARDS = 2**14  # a process may have 65,530 mappings
@@ -84,12 +85,9 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
         found = Collection(root if is_url(root) else Path(root), items, self.classes, "store", reading=self.reading)
         if not root:
             return replace(found, reader=_Gone())
-        has_shards = bool(items) and items[0].shard is not None
-        return (
-            replace(found, reader=Shards(root, [], (), self.manifest["opening"].get("columns")))
-            if has_shards
-            else found
-        )
+        if items and items[0].shard is not None:
+            return replace(found, reader=Shards(root, [], (), self.manifest["opening"].get("columns")))
+        return found
 
     @property
     def has_images(self) -> bool:
@@ -147,7 +145,10 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
 
     def features(self, rows: Tensor | Sequence[int] | None = None) -> Tensor:
         """These rows, or all, in memory."""
-        wanted = torch.arange(len(self)) if rows is None else torch.as_tensor(rows, dtype=torch.int64)
+        wanted = torch.arange(len(self)) if rows is None else torch.as_tensor(rows)
+        if wanted.dtype == torch.bool:  # which would pass for the rows 0 and 1
+            raise TypeError("features takes the numbers of rows, and not a mask; pass mask.nonzero().flatten()")
+        wanted = wanted.long()
         if len(wanted) and not 0 <= wanted.min() <= wanted.max() < len(self):
             raise IndexError(f"the store has the rows 0 to {len(self) - 1}")
         result, first = torch.empty(len(wanted), *self._row_shape), 0
@@ -190,9 +191,8 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
         def mapped(number: int) -> tuple[Tensor, list[int]]:
             shard = self._shard(listed := self.manifest["shards"][number])
             numbers = {name: number for number, name in enumerate(self.classes)}
-            return shard.features, [
-                -1 if one.label is None else numbers[one.label] for one in self._items(listed, shard)
-            ]
+            labels = [-1 if one.label is None else numbers[one.label] for one in self._items(listed, shard)]
+            return shard.features, labels
 
         return lru_cache(_MAPPED_SHARDS)(mapped)
 
@@ -220,6 +220,17 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
         if shard.features.shape != (listed["rows"], *self._row_shape):
             raise ValueError(f"the shard {self.path / listed['file']} does not hold what the manifest says")
         return shard
+
+
+def as_store(source: object) -> FeatureStore | None:
+    """The store that a source is or names, or None if it is a source of images."""
+    if isinstance(source, (str, os.PathLike)) and is_store(source):
+        return FeatureStore(source)
+    return source if isinstance(source, FeatureStore) else None
+
+
+def open_store(store: PathLike | FeatureStore) -> FeatureStore:
+    return store if isinstance(store, FeatureStore) else FeatureStore(store)
 
 
 class _Gone(Reader):

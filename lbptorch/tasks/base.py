@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from lbptorch._utils.modules import evaluating
 from lbptorch.descriptors.base import Descriptor
-from lbptorch.descriptors.recipe import default_features, is_default
+from lbptorch.descriptors.recipe import for_bands
 from lbptorch.engine.inputs import Images
 from lbptorch.learn.reading import Reading
 from lbptorch.learn.resizing import steps_in, steps_of
@@ -40,21 +41,21 @@ class Task(LightningModule):
         self._follows_data = False  # whether a new fit has begun, and has yet to see how its images are read
 
     @property
-    def preparer(self) -> Any:
+    def _preparer(self) -> Any:
         """The module that keeps the ``features``, and the ``reading`` and ``resizing`` of the images."""
         return self
 
     def reading_for(self, asked: Reading) -> Reading:
         """How a DataModule that would read in this way is to read for this task."""
         if self._follows_data:
-            return asked.continuing(self.preparer.reading)
-        return self.preparer.reading.with_choices(asked.bands, None if asked.guessed else asked.value_range)
+            return asked.continuing(self._preparer.reading)
+        return self._preparer.reading.with_choices(asked.bands, None if asked.guessed else asked.value_range)
 
     def at_depth(self, images: Images) -> Images:
         """Other loaders than a DataModule's may give 16 bits."""
         given = [images] if isinstance(images, Tensor) else images
-        is_deep = self.preparer.reading.depth == 8 and any(image.dtype == torch.uint16 for image in given)
-        return self.preparer.reading.of_tensors(images) if is_deep else images
+        is_deep = self._preparer.reading.depth == 8 and any(image.dtype == torch.uint16 for image in given)
+        return self._preparer.reading.of_tensors(images) if is_deep else images
 
     def parts(self) -> dict[str, Any]:
         """The arguments of the constructor."""
@@ -106,9 +107,9 @@ class Task(LightningModule):
     def on_train_epoch_start(self) -> None:
         self.classes, self._fingerprint = self._given_classes or self.classes, self._given_fingerprint
         self._training_places, self._collected = SamplePlaces(self.trainer, self.trainer.train_dataloader), []
-        self._changes = ChangedCopies(self.trainer.train_dataloader)
+        self._changes = ChangedCopies(self._training_places.total)
         if self._follows_data:
-            self._follow(getattr(_dataset(self.trainer.train_dataloader), "reading", self.preparer.reading))
+            self._follow(getattr(_dataset(self.trainer.train_dataloader), "reading", self._preparer.reading))
         self._note_transforms(self.trainer.train_dataloader)
 
     def on_validation_start(self) -> None:
@@ -163,19 +164,19 @@ class Task(LightningModule):
         for loader in sorted(self._unlogged):
             self.log_scores(self._stage, self.scores(loader), f"/loader_{loader}" * (len(self._scoring_places) > 1))
 
-    def configure_optimizers(self) -> Any:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         return torch.optim.SGD(self.parameters(), lr=0.0)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = {"classes": self.classes, "data": self._fingerprint, "fitted": self.is_fitted}
-        state |= {"reading": to_settings(self.preparer.reading), "resizing": to_settings(self.preparer.resizing)}
+        state |= {"reading": to_settings(self._preparer.reading), "resizing": to_settings(self._preparer.resizing)}
         checkpoints.add_header(checkpoint, self, self.parts(), state)
         checkpoint.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, None)  # they are for loggers; LightningCLI would parse them
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saved = checkpoints.checked_header(checkpoint, self)
         self.classes, self._fingerprint = saved["classes"], saved["data"]
-        self.preparer.reading, self.preparer.resizing = from_settings(saved["reading"]), tuple(saved["resizing"])
+        self._preparer.reading, self._preparer.resizing = from_settings(saved["reading"]), tuple(saved["resizing"])
         self._follows_data = False
         self._check_data()
         if self.closed_form and not saved["fitted"]:  # what was collected is not in it, so start the pass again
@@ -189,16 +190,16 @@ class Task(LightningModule):
         return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)
 
     def _follow(self, reading: Reading) -> None:
-        self.preparer.reading, self._follows_data = reading, False
+        self._preparer.reading, self._follows_data = reading, False
         reading.point_out_guess()
-        if self.closed_form and reading.other_bands and is_default(self.preparer.features):
-            self.preparer.features = default_features(reading.other_bands).to(self.device)
+        if self.closed_form and reading.other_bands:
+            self._preparer.features = for_bands(self._preparer.features, reading.other_bands).to(self.device)
 
     def _note_transforms(self, loader: Any) -> None:
         """A saved model must do to an image what is done to the test images."""
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         steps = steps_of(data.test_transforms) if hasattr(data, "test_transforms") else steps_in(loader)
-        self.preparer.resizing = (*getattr(data, "source_resizing", ()), *steps)
+        self._preparer.resizing = (*getattr(data, "source_resizing", ()), *steps)
 
     def _begin_pass(self, stage: str, loaders: Any, batch_counts: list[int | float]) -> None:
         self._stage, self._batch_counts, self._unlogged = stage, batch_counts, set[int]()

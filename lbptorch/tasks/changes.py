@@ -1,8 +1,5 @@
 """Collects the features of jittered copies during a pass over the training images."""
 
-from collections.abc import Sized
-from typing import Any
-
 from torch import Tensor, nn
 
 from lbptorch.engine.inputs import Images
@@ -13,9 +10,8 @@ _UNKNOWN_LENGTH = 768  # the first so many of a stream get copies
 
 
 class ChangedCopies:
-    def __init__(self, loader: Any) -> None:
-        dataset = getattr(loader, "dataset", None)
-        rows, self.copies = rows_to_jitter(len(dataset) if isinstance(dataset, Sized) else _UNKNOWN_LENGTH)
+    def __init__(self, images: int | None) -> None:
+        rows, self.copies = rows_to_jitter(_UNKNOWN_LENGTH if images is None else images)
         self.wanted = set(rows)
         self.batches: list[list[Tensor]] = []
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, Literal
 
 import torch
+from lightning.pytorch.utilities.types import LRSchedulerConfigType, OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, ReduceLROnPlateau
@@ -103,7 +104,7 @@ class Classifier(Task):
         return modules | {name: getattr(self, name) for name in own}
 
     @property
-    def preparer(self) -> ImageClassifier:
+    def _preparer(self) -> ImageClassifier:
         return self.model
 
     @property
@@ -154,7 +155,7 @@ class Classifier(Task):
         for layer, logarithm in learnt.items():
             self.log("temperature" + f"/{layer}" * (len(learnt) > 1), logarithm.detach().exp(), sync_dist=True)
 
-    def configure_optimizers(self) -> Any:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         self._schedule_start = None
         if self.closed_form:
             return super().configure_optimizers()
@@ -173,7 +174,7 @@ class Classifier(Task):
         )
         if scheduler is None:
             return optimizer
-        config = {"scheduler": scheduler, "interval": interval}
+        config: LRSchedulerConfigType = {"scheduler": scheduler, "interval": interval}
         if isinstance(scheduler, ReduceLROnPlateau):
             config["monitor"] = getattr(scheduler, "monitor", "val_loss")
         elif not isinstance(scheduler, ChainedScheduler):  # which does not count its steps

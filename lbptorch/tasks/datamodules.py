@@ -1,8 +1,7 @@
 """Lightning DataModules. They decode and split; any preprocessing is a transform that you give them."""
 
-import os
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +15,10 @@ from torchvision.transforms import Compose
 
 from lbptorch._utils.paths import is_url
 from lbptorch.data.collection import Collection
-from lbptorch.data.excluding import kept_rows
 from lbptorch.data.recognize import open_dataset
 from lbptorch.engine.inputs import stack
 from lbptorch.learn.resizing import Step
-from lbptorch.store.features import FeatureStore
-from lbptorch.store.manifest import is_store
+from lbptorch.store.features import as_store
 from lbptorch.store.rows import rows_as_collection
 
 Transforms = Sequence[nn.Module] | nn.Module
@@ -111,7 +108,7 @@ class ImageDataModule(LightningDataModule):
         images = self.collection.part("train")
         return self._loader(images.with_copies_grouped() if is_closed_form else images, self.train_transforms, shuffle)
 
-    def val_dataloader(self) -> Any:
+    def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
         return self._scoring_loader("val") if self.collection.rows("val") else []
 
     def test_dataloader(self) -> DataLoader[Any]:
@@ -124,17 +121,11 @@ class ImageDataModule(LightningDataModule):
 
     @cached_property
     def _found(self) -> Collection:
-        root = self.root
-        if isinstance(root, os.PathLike) and is_store(root):
-            root = FeatureStore(root)
-        if not isinstance(root, FeatureStore):
-            return open_dataset(root, self.layout, **self._opening)
+        if (store := as_store(self.root)) is None:
+            return open_dataset(self.root, self.layout, **self._opening)
         if given := [name for name in ("columns", "bands", "value_range") if self._opening[name]]:
             raise ValueError(f"{given[0]} must be given where the images are extracted, and that is done")
-        rows = rows_as_collection(root)
-        return rows.subset(
-            kept_rows([item.path for item in rows.items], self._opening["exclude"])
-        ).without_empty_classes()
+        return rows_as_collection(store).without(self._opening["exclude"])
 
     @property
     def _task(self) -> Any:
@@ -148,13 +139,12 @@ class ImageDataModule(LightningDataModule):
         steps += transforms if isinstance(transforms, Iterable) else [transforms]
         reading = self._task.reading_for(images.reading) if hasattr(self._task, "reading_for") else images.reading
         dataset = replace(images, transform=Compose(steps) if steps else None, reading=reading)
+        return self._batches(dataset, collate, shuffle)
+
+    def _batches(self, dataset: Dataset[Any], join: Callable[..., Any], shuffle: bool = False) -> DataLoader[Any]:
+        pins = torch.cuda.is_available()
         return DataLoader(
-            dataset,
-            batch_size=self.batch_size,
-            shuffle=shuffle,
-            num_workers=self.num_workers,
-            collate_fn=collate,
-            pin_memory=torch.cuda.is_available(),
+            dataset, self.batch_size, shuffle, num_workers=self.num_workers, collate_fn=join, pin_memory=pins
         )
 
 
@@ -196,7 +186,7 @@ class CorelDataModule(ImageDataModule):
 
 def collate(samples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     images, *numbers = zip(*samples, strict=True)
-    are_alike = len({(image.shape, image.dtype) for image in images}) == 1
-    return (stack(images) if images[0].ndim == 3 else torch.stack(images)) if are_alike else list(images), *map(
-        torch.tensor, numbers
-    )
+    if len({(image.shape, image.dtype) for image in images}) > 1:
+        return list(images), *map(torch.tensor, numbers)
+    join = stack if images[0].ndim == 3 else torch.stack  # a store gives flat features
+    return join(images), *map(torch.tensor, numbers)

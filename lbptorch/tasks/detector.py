@@ -23,6 +23,8 @@ from lbptorch.tasks.batches import unpacked
 from lbptorch.tasks.datamodules import ImageDataModule, collate
 from lbptorch.tasks.distributed import gather_objects
 
+_BATCHES_OF_A_STREAM = 2**16
+
 
 class Detector(Task):
     """A :class:`DefectDetector` under Lightning, as its ``model``. It is fitted in one pass over the good images.
@@ -50,7 +52,7 @@ class Detector(Task):
         self.model = DefectDetector(features, false_alarms, cell_size=cell_size, windows=windows, drift=drift)
         self._good: list[tuple[int, Any]] = []  # places, with cells and a group
         self._answers: dict[int, list[tuple[int, Any]]] = {}  # of each loader
-        self._steps: dict[int, int] = {}
+        self._steps: dict[int, int] = {}  # of each loader: every how many pixels are scored
         self._masks: Any = None  # of the batch at hand
         self.note_hyperparameters()
 
@@ -64,7 +66,7 @@ class Detector(Task):
         return {name: getattr(self.model, name) for name in names}
 
     @property
-    def preparer(self) -> DefectDetector:
+    def _preparer(self) -> DefectDetector:
         return self.model
 
     @property
@@ -99,8 +101,10 @@ class Detector(Task):
 
     def score_batch(self, images: Images, labels: Tensor, places: Tensor, loader: int) -> None:
         found, answers = self(images), self._answers.setdefault(loader, [])
-        pixels = found.maps[0].numel() * len(labels) * min(self._batch_counts[loader], 2**16) * self.trainer.world_size
-        step = self._steps.setdefault(loader, pixel_step(int(pixels)))
+        if loader not in self._steps:  # the first process has the first image, and all must sample alike
+            step = pixel_step(found.maps[0].numel() * self._image_count(loader, len(labels)))
+            self._steps[loader] = self.trainer.strategy.broadcast(step)
+        step = self._steps[loader]
         for row, place in enumerate(places.tolist()):
             answer = [found.scores[row], found.defective[row], torch.tensor(not self._is_good(int(labels[row])))]
             if self._masks is not None:
@@ -120,6 +124,12 @@ class Detector(Task):
     def _follow(self, reading: Reading) -> None:
         self.model.follow(reading)
         self._follows_data = False
+
+    def _image_count(self, loader: int, batch_size: int) -> int:
+        """Of all processes, without repeats. It is a guess for a loader whose dataset has no length."""
+        if (count := self._scoring_places[loader].total) is not None:
+            return count
+        return int(batch_size * min(self._batch_counts[loader], _BATCHES_OF_A_STREAM) * self.trainer.world_size)
 
     def _is_good(self, label: int) -> bool:
         named = [number for number, name in enumerate(self.classes or ()) if is_good_name(name)]
@@ -147,7 +157,7 @@ class DefectDataModule(ImageDataModule):
             return plain
         steps = [*self.source_resizing, *steps_of(self.test_transforms)]
         masked = _WithMasks(plain.dataset, self._surface, steps)  # type: ignore[arg-type]
-        return DataLoader(masked, self.batch_size, num_workers=self.num_workers, collate_fn=_collate_with_masks)
+        return self._batches(masked, _collate_with_masks)
 
     @cached_property
     def _surface(self) -> Surface:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.fabric.utilities.data import sized_len
 from torch import Tensor, distributed
 from torch.utils.data import DistributedSampler
 
@@ -17,7 +18,7 @@ class SamplePlaces:
     def __init__(self, trainer: Trainer, loader: Any) -> None:
         sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
         self.rank, self.processes, self.seen = trainer.global_rank, trainer.world_size, 0
-        self.places = None
+        self.total, self.places = sized_len(getattr(loader, "dataset", None)), None  # the total of all processes
         if isinstance(sampler, DistributedSampler):  # which Lightning shuffles for training
             without_repeats = len(range(self.rank, len(sampler.dataset), self.processes))  # type: ignore[arg-type]
             self.places = torch.tensor(list(sampler)[:without_repeats], dtype=torch.int64)

@@ -1,7 +1,6 @@
 """Saves what ``Trainer.predict`` finds."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lbptorch._utils.paths import writable_file
+from lbptorch.data.collection import Collection
 from lbptorch.data.surfaces import CLASSES
 from lbptorch.data.tables import write_csv
 from lbptorch.learn.detector import Inspection
@@ -16,6 +16,9 @@ from lbptorch.tasks.batches import each_loader
 from lbptorch.tasks.classifier import Classifier
 from lbptorch.tasks.detector import Detector
 from lbptorch.tasks.distributed import SamplePlaces, gather_in_order
+
+Answers = list[tuple[Any, Tensor]]  # each loader, with what was predicted for its images
+Table = tuple[Sequence[str], Iterable[Sequence[object]]]  # the header and the rows
 
 
 class PredictionWriter(Callback):
@@ -44,34 +47,37 @@ class PredictionWriter(Callback):
         self._batches.setdefault(dataloader_idx, []).append([places, outputs[:count].cpu()])
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        answers = {number: gather_in_order(batches)[0] for number, batches in self._batches.items()}
+        # Every process must join each gather, also one that got no batch of that loader.
+        gathered = [gather_in_order(self._batches.get(number, [])) for number in range(len(self._loaders))]
         if not trainer.is_global_zero:
             return
-
-        if isinstance(pl_module, Detector):
-            threshold = float(pl_module.model.threshold)
-            verdicts = (
-                (name, CLASSES[score > threshold], score)
-                for number, found in answers.items()
-                for name, score in zip(_names(self._loaders[number], len(found)), found.tolist(), strict=False)
-            )
-            write_csv(self.path, ("path", "label", "score"), verdicts)
-            return
-
-        def named(label: int) -> str | int:
-            return pl_module.classes[label] if label < len(pl_module.classes or ()) else label
-
-        def rows(loader: Any, found: Tensor) -> Iterator[tuple[Any, ...]]:
-            for name, answer in zip(_names(loader, len(found)), found, strict=False):
-                yield (
-                    (name, named(int(answer.argmax())), *answer.tolist()) if answer.ndim else (name, named(int(answer)))
-                )
-
-        columns = max((found.shape[1] for found in answers.values() if found.ndim == 2), default=0)
-        header = "path", "label", *(f"{pl_module.predicts}/{named(label)}" for label in range(columns))
-        write_csv(self.path, header, chain(*(rows(self._loaders[number], found) for number, found in answers.items())))
+        answers = [(loader, found[0]) for loader, found in zip(self._loaders, gathered, strict=True) if found]
+        table = _verdicts if isinstance(pl_module, Detector) else _classes
+        write_csv(self.path, *table(pl_module, answers))
 
 
-def _names(loader: Any, count: int) -> Iterable[str | int]:
-    items = getattr(getattr(loader, "dataset", None), "items", None)
-    return range(count) if items is None else (item.name for item in items)
+def _verdicts(task: Detector, answers: Answers) -> Table:
+    threshold = float(task.model.threshold)
+    return ("path", "label", "score"), (
+        (name, CLASSES[float(one) > threshold], float(one)) for name, one in _named(answers)
+    )
+
+
+def _classes(task: Classifier, answers: Answers) -> Table:
+    def named(label: int) -> str | int:
+        return task.classes[label] if task.classes and label < len(task.classes) else label
+
+    if task.predicts == "classes":
+        return ("path", "label"), ((name, named(int(label))) for name, label in _named(answers))
+    columns = [f"{task.predicts}/{named(label)}" for label in range(answers[0][1].shape[1] if answers else 0)]
+    return ("path", "label", *columns), (
+        (name, named(int(row.argmax())), *row.tolist()) for name, row in _named(answers)
+    )
+
+
+def _named(answers: Answers) -> Iterator[tuple[str | int, Tensor]]:
+    """Each answer with its image's path, or with its number if the dataset has no paths."""
+    for loader, found in answers:
+        dataset = getattr(loader, "dataset", None)
+        names = [item.name for item in dataset.items] if isinstance(dataset, Collection) else range(len(found))
+        yield from zip(names, found, strict=False)

@@ -1,17 +1,15 @@
 """Learns and scores a defect detector, and inspects files with it."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from lbptorch._utils.devices import Device, chosen_device, device_of, placed
 from lbptorch._utils.files import digest
-from lbptorch._utils.remarks import remark
+from lbptorch._utils.remarks import progress_bar, remark
 from lbptorch.data.collection import Collection
 from lbptorch.data.images import ImageError
 from lbptorch.data.queries import each_query
@@ -19,13 +17,12 @@ from lbptorch.data.recognize import Source
 from lbptorch.data.surfaces import CLASSES, DEFECT, GOOD, Surface, open_surface
 from lbptorch.learn.defect_scores import auroc, pixel_step, share
 from lbptorch.learn.detector import DefectDetector
-from lbptorch.store.features import FeatureStore
-from lbptorch.store.manifest import is_store
+from lbptorch.store.features import as_store
 
 
 class Inspected(NamedTuple):
     path: str
-    label: str  # "good" or "defect"
+    label: str
     predicted: str
     score: float
 
@@ -34,13 +31,13 @@ class DetectorTraining(NamedTuple):
     """What :func:`train_detector` found. A score is None if the test images cannot give it."""
 
     model: DefectDetector
-    data: Collection  # with the classes "good" and "defect"
-    split: str  # "given", "validation" or "random"
-    predictions: list[Inspected]  # of each test image
+    data: Collection
+    split: str
+    predictions: list[Inspected]
     image_auroc: float | None
     pixel_auroc: float | None
     fitted_images: int
-    copies: int  # test images that were not scored, since they are copies of training images
+    copies: int
 
     @property
     def false_alarms(self) -> float | None:
@@ -58,10 +55,10 @@ class DetectorTraining(NamedTuple):
 
 class Verdict(NamedTuple):
     path: str
-    label: str  # "good" or "defect"
+    label: str
     score: float
-    heat: Tensor  # (H, W)
-    image: Tensor  # as the detector saw it
+    heat: Tensor
+    image: Tensor
 
 
 def train_detector(
@@ -88,7 +85,7 @@ def train_detector(
     >>> train_detector([(str(n), torch.rand(3, 32, 32), "good") for n in range(20)]).fitted_images
     20
     """
-    if isinstance(data, FeatureStore) or (isinstance(data, (str, os.PathLike)) and is_store(data)):
+    if as_store(data) is not None:
         raise ValueError("a detector needs the images, and a feature store holds only the histograms of whole ones")
     model = DefectDetector() if detector is None else detector
     target, home, surface = chosen_device(device), device_of(model), open_surface(data, test_fraction, seed, **opening)
@@ -125,6 +122,8 @@ def inspect_files(
     >>> [one.label for one in inspect_files(model, [("blank", torch.zeros(3, 32, 32), None)])]
     ['defect']
     """
+    if not isinstance(model, DefectDetector):
+        raise ValueError(f"files are inspected by a DefectDetector, and this model is a {type(model).__name__}")
     model = placed(model, target := chosen_device(device))
 
     def verdict(name: str, image: Tensor) -> Verdict:
@@ -135,8 +134,7 @@ def inspect_files(
 
 
 def _each(images: Collection, work: Callable[[Tensor], Any], progress: bool) -> Iterator[tuple[int, Tensor, Any]]:
-    bar = tqdm(images.images(), total=len(images), unit="image", disable=None if progress else True, leave=False)
-    for row, image in bar:
+    for row, image in progress_bar(images.images(), len(images), progress):
         try:
             yield row, image, work(image)
         except ValueError as error:

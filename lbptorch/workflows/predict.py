@@ -20,9 +20,9 @@ _ROWS_AT_ONCE = 512
 
 class Prediction(NamedTuple):
     path: str
-    label: str | None  # None if the image is rejected
-    probability: float | None  # of the likeliest class, if the head is calibrated
-    novelty: float | None  # if the model gives it
+    label: str | None
+    probability: float | None
+    novelty: float | None
 
 
 def predict_files(

@@ -22,7 +22,7 @@ from lbptorch.kernels.metrics import METRICS
 from lbptorch.learn.storage import MODEL_VERSION, to_settings
 from lbptorch.retrieval.compact import ROWS_FOR_EMBEDDING, ClassAwareIndex, CompactIndex
 from lbptorch.retrieval.groups import Apart
-from lbptorch.store.features import FeatureStore
+from lbptorch.store.features import FeatureStore, open_store
 from lbptorch.store.manifest import INDEX_GLOB
 from lbptorch.store.shards import short_hash
 from lbptorch.workflows.changes import changes_from_store
@@ -67,7 +67,7 @@ def search_readable(
 ) -> tuple[dict[str, list[Hit]], list[ImageError]]:
     """As :func:`search_store` for the queries that can be used, if there are any, and the errors of the others."""
     check_count("k", k)
-    store, target = _opened(store), chosen_device(device)
+    store, target = open_store(store), chosen_device(device)
     ranking, k = chosen_ranking(store, ranking), min(k, len(store))
     asked, errors = {}, []
     for described in describe_queries(queries, store.reading, store.resizing, store.descriptor, target, **choices):
@@ -97,7 +97,7 @@ def evaluate_store(
     """
     from lbptorch.retrieval.metrics import RetrievalMetrics  # torchmetrics would add seconds to every search
 
-    store, target = _opened(store), chosen_device(device)
+    store, target = open_store(store), chosen_device(device)
     store.check_whole()
     if ranking == "class-aware":
         raise ValueError("an evaluation uses labels only for scoring, so it cannot rank by them")
@@ -133,10 +133,6 @@ def chosen_ranking(store: FeatureStore, ranking: str) -> str:
     if ranking != "auto":
         return ranking
     return "compact" if isinstance(store.descriptor, Join) else "intersection"
-
-
-def _opened(store: PathLike | FeatureStore) -> FeatureStore:
-    return store if isinstance(store, FeatureStore) else FeatureStore(store)
 
 
 def _index(store: FeatureStore, ranking: str, device: torch.device) -> CompactIndex:

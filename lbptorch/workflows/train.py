@@ -1,6 +1,5 @@
 """Learns and scores a classifier from files or from a feature store."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,18 +9,17 @@ import torch
 from torch import Tensor
 
 from lbptorch._utils.devices import Device, chosen_device, device_of
-from lbptorch.data.collection import Collection
+from lbptorch.data.collection import SPLIT_KINDS, Collection
 from lbptorch.data.describe import describe_with_contents
 from lbptorch.data.excluding import kept_rows
 from lbptorch.data.recognize import Source, open_dataset
-from lbptorch.descriptors.recipe import default_features, is_default
+from lbptorch.descriptors.recipe import for_bands, is_default
 from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.detector import DefectDetector
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.storage import to_settings
-from lbptorch.store.features import FeatureStore
-from lbptorch.store.manifest import is_store
+from lbptorch.store.features import FeatureStore, as_store
 from lbptorch.workflows.changes import changes_from_store, describe_changes
 from lbptorch.workflows.defects import DetectorTraining, train_detector
 from lbptorch.workflows.methods import method_named
@@ -35,19 +33,19 @@ class Scored(NamedTuple):
     path: str
     label: str
     predicted: str
-    probability: float | None  # of the predicted class, if the head is calibrated
+    probability: float | None
 
 
 class Training(NamedTuple):
     """What :func:`train` found. Its scores are None, or empty, if there are no test images."""
 
-    model: ImageClassifier  # fitted on the training images; on all images after ``refit`` or with folds
+    model: ImageClassifier
     data: Collection
-    confusion: Tensor  # test images by true class (rows) and predicted class (columns)
-    split: str  # "given", "validation" (the given validation images were scored), "random" or "folds"
-    predictions: list[Scored]  # of each test image
-    fitted_images: int  # that ``model`` learnt from
-    copies: int  # test images that were not scored, since they are copies of training images
+    confusion: Tensor
+    split: str
+    predictions: list[Scored]
+    fitted_images: int
+    copies: int
 
     @property
     def accuracy(self) -> float | None:
@@ -136,7 +134,7 @@ def train(
 
     if folds is None:
         parts = [found.with_split(test_fraction, seed).check_honest()]
-        split = {"test": "given", "val": "validation", None: "random"}[found.given_split]
+        split = SPLIT_KINDS[found.given_split]
     else:
         parts, split = [found.with_fold(fold, folds, seed) for fold in range(folds)], "folds"
     answers: dict[int, tuple[int, float | None]] = {}
@@ -144,9 +142,8 @@ def train(
         tested, fitted = part.scored_rows(), fit(part.rows("train"))
         if tested:
             x = features(tested).to(target)
-            answers.update(
-                zip(tested, likeliest(model, x if model.selector is None else model.selector(x)), strict=True)
-            )
+            x = x if model.selector is None else model.selector(x)
+            answers.update(zip(tested, likeliest(model, x), strict=True))
     if split == "folds" or (refit and split == "random" and answers):
         fitted = fit(range(len(found)))
 
@@ -168,8 +165,8 @@ def _described(
     progress: bool,
 ) -> tuple[Collection, Features, Changes]:
     """The images that are used, with their copies known, and their features. The model is told how they were made."""
-    if isinstance(data, (str, os.PathLike)) and is_store(data):
-        data = FeatureStore(data)
+    if (store := as_store(data)) is not None:
+        data = store
     if not isinstance(data, (Collection, FeatureStore)):
         data, opening = open_dataset(data, **opening), {}
     if ignored := opening.keys() - {"exclude"}:
@@ -178,8 +175,7 @@ def _described(
     kept = kept_rows([item.path for item in everything.items], opening.get("exclude", ()))
     rows = [kept[row] for row in _usable_rows(everything.subset(kept), test_fraction, folds)]
     found = everything.subset(rows).without_empty_classes()
-    if isinstance(data, FeatureStore):
-        store = data
+    if store is not None:
         store.check_whole()
         if isinstance(model.features, WithBackbone):
             raise ValueError(f"a backbone needs the images, and {store.path} holds only their histograms")
@@ -192,8 +188,7 @@ def _described(
     model.reading, model.resizing = found.reading.continuing(model.reading), tuple(found.resizing)
     found = replace(found, reading=model.reading)
     model.reading.point_out_guess()
-    if is_default(model.features) and model.reading.other_bands:
-        model.features = default_features(model.reading.other_bands)
+    model.features = for_bands(model.features, model.reading.other_bands)
     x, contents = describe_with_contents(found, model.all_features(), device, progress)
     changes = partial(describe_changes, features=model.all_features(), device=device, progress=progress)
     return found.with_contents(contents), lambda own: x if len(own) == len(x) else x[list(own)], changes
@@ -209,7 +204,7 @@ def _usable_rows(found: Collection, test_fraction: float | None, folds: int | No
             f"training needs at least two classes, and {found.root} has {len(labelled.classes)}: give the folder "
             "that holds a folder for each class, list them in a CSV file with a column 'label', or name the layout"
         )
-    _ = labelled.labels
+    _ = labelled.labels  # raises if an image has none
     if folds is None and found.given_split is not None:
         labelled.check_honest()
     has_no_use_for_val = folds is None and found.given_split == "test"

@@ -156,8 +156,9 @@ def test_every_config_runs(config, textures, tmp_path, monkeypatch, request, cap
 
 JOB = """
 import json, sys, lightning, lbptorch as lbp
+from lbptorch.learn import defect_scores
 from lbptorch.store import shards
-images, out, processes = sys.argv[1], sys.argv[2], int(sys.argv[3])
+images, cloth, out, processes = *sys.argv[1:4], int(sys.argv[4])
 options = dict(accelerator="cpu", devices=processes, strategy="ddp" if processes > 1 else "auto")
 shards.SHARD_ROWS, fabric = 4, lightning.Fabric(**options)
 fabric.launch()
@@ -171,17 +172,28 @@ for task in (lbp.Retriever(lbp.LBPHistogram(), lbp.Index(), k=3), lbp.Classifier
 trainer.predict(task, data)
 if trainer.is_global_zero:
     lbp.save(task.model, f"{out}/model")
+
+defect_scores._MOST_PIXELS = 10_000  # so that only some pixels are scored, as of large images
+task, data = lbp.Detector(), lbp.DefectDataModule(cloth, 4, val_fraction=0.15, exclude="test/good/20.png")
+trainer = lightning.Trainer(callbacks=lbp.PredictionWriter(f"{out}/verdicts.csv"), **options)
+trainer.fit(task, data)
+results += trainer.validate(task, data) + trainer.test(task, data)
+trainer.predict(task, data)
+if trainer.is_global_zero:
+    lbp.save(lbp.Detector.load_model(trainer.checkpoint_callback.best_model_path), f"{out}/detector")
     open(f"{out}/results.json", "w").write(json.dumps(results))
 """
 
 
-def test_two_processes_give_what_one_gives(textures, tmp_path):
-    """15 training and 9 test images, so that the sampler pads both."""
+def test_two_processes_give_what_one_gives(textures, cloth, tmp_path):
+    """Every part has an odd number of images, so that the sampler pads it."""
     (tmp_path / "job.py").write_text(JOB)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    subprocess.run([sys.executable, tmp_path / "job.py", textures, tmp_path / "1", "1"], check=True, timeout=400)
+    subprocess.run([sys.executable, tmp_path / "job.py", textures, cloth, tmp_path / "1", "1"], check=True, timeout=400)
     subprocess.run(
-        [*torchrun, "--nproc-per-node=2", tmp_path / "job.py", textures, tmp_path / "2", "2"], check=True, timeout=400
+        [*torchrun, "--nproc-per-node=2", tmp_path / "job.py", textures, cloth, tmp_path / "2", "2"],
+        check=True,
+        timeout=400,
     )
     one, two = (
         {
@@ -192,5 +204,7 @@ def test_two_processes_give_what_one_gives(textures, tmp_path):
         for run in "12"
     )
     assert len(one["predictions.csv"].splitlines()) == 28
-    assert len(json.loads(one["results.json"])) == 2
+    assert len(one["verdicts.csv"].splitlines()) == 10
+    assert "test_pixel_auroc" in json.loads(one["results.json"])[3]
+    assert one["results.json"] == two["results.json"]
     assert one == two
