@@ -1,4 +1,8 @@
-"""Pictures. Each function returns a matplotlib ``Figure``: show it in a notebook, or call ``savefig``."""
+"""Pictures of codes, histograms and results.
+
+Each function that draws returns a matplotlib ``Figure``, and opens no window. Show it in a notebook, or call its
+``savefig``. Images are uint8, uint16, or floats in [0, 1].
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,7 +34,22 @@ _CLASS_COLOURS = [colormaps["tab20"](n)[:3] for n in (*range(0, 20, 2), *range(1
 
 
 def code_maps(image: Tensor, layer: LBP | None = None) -> Figure:
-    """The code map of each pair, for one (3, H, W) image; by default the nine of RGB, or the one of grey."""
+    """Draw the LBP codes of an image as grey pictures, one for each pair of planes.
+
+    Args:
+        image: One (3, H, W) RGB image.
+        layer: The layer that computes the codes. By default it has the nine pairs of RGB, or one for a grey image.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import lbptorch
+        >>> from lbptorch import plot
+        >>> figure = plot.code_maps(lbptorch.read_image("query.jpg"), lbptorch.LBP("hsv"))
+        >>> [panel.get_title() for panel in figure.axes]
+        ['H,H', 'S,S', 'V,V']
+    """
     layer = (LBP("gray") if is_grey(image) else LBP(pairs="all")) if layer is None else layer
     maps = layer(image).detach().cpu()
     figure, panels = _panels(len(maps), 3, (3, 3 * min(maps.shape[1] / maps.shape[2], 2) + 0.3))
@@ -40,7 +59,22 @@ def code_maps(image: Tensor, layer: LBP | None = None) -> Figure:
 
 
 def histograms(image: Tensor, descriptor: Descriptor) -> Figure:
-    """Each histogram of one (3, H, W) image, on a square-root scale."""
+    """Draw each histogram of an image, on a square-root scale so that rare codes show.
+
+    Args:
+        image: One (3, H, W) RGB image.
+        descriptor: The descriptor that computes and names the histograms.
+
+    Returns:
+        The figure, with a panel for each histogram.
+
+    Example:
+        >>> import lbptorch
+        >>> from lbptorch import plot
+        >>> figure = plot.histograms(lbptorch.read_image("query.jpg"), lbptorch.ColorHistogram("rgb"))
+        >>> [panel.get_title() for panel in figure.axes]
+        ['R', 'G', 'B']
+    """
     rows = descriptor(image).detach().cpu().float()
     figure, panels = _panels(len(rows), 3 if len(rows) <= 27 else 9, (3, 1.7))
     for panel, row, name in zip(panels, rows, descriptor.names, strict=True):
@@ -53,7 +87,20 @@ def histograms(image: Tensor, descriptor: Descriptor) -> Figure:
 
 
 def lab_sides(image: Tensor) -> Figure:
-    """One (3, H, W) image beside the four planes that LBPNZ describes."""
+    """Draw an image beside the four planes that :class:`LBPNZ` describes: how green, red, blue and yellow it is.
+
+    Args:
+        image: One (3, H, W) RGB image.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import lbptorch
+        >>> from lbptorch import plot
+        >>> [panel.get_title() for panel in plot.lab_sides(lbptorch.read_image("query.jpg")).axes]
+        ['image', 'green', 'red', 'blue', 'yellow']
+    """
     planes = convert_color(image, "lab_sides").cpu().float()
     figure, panels = _panels(5, 5, (2.6, 2.6 * min(image.shape[1] / image.shape[2], 2) + 0.4))
     _show(panels[0], _pixels(image), "image")
@@ -64,7 +111,23 @@ def lab_sides(image: Tensor) -> Figure:
 
 
 def selection(selector: HistogramSelector, names: Sequence[str]) -> Figure:
-    """The scores of the best-ranked histograms, with the kept ones in colour, and the selection curve."""
+    """Draw what a selector found: the scores of the best histograms, and the accuracy as more of them are kept.
+
+    Args:
+        selector: A fitted selector. Its 30 best histograms are shown, with the kept ones in colour.
+        names: The names of all the histograms that it was fitted on, such as a descriptor's ``names``.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> from lbptorch import plot
+        >>> selector = lbptorch.HistogramSelector().fit(torch.rand(6, 2, 4), [0, 0, 0, 1, 1, 1])
+        >>> [panel.get_title() for panel in plot.selection(selector, ["first", "second"]).axes]
+        ['ranking', 'selection curve']
+    """
     ranking, kept = selector.ranking[:_MOST_BARS].tolist(), len(selector.kept)
     figure, (bars, curve) = _panels(2, 2, (5, max(3.5, 0.2 * len(ranking) + 0.8)))
     colours = ["C0" if place < kept else "0.7" for place in range(len(ranking))]
@@ -77,7 +140,21 @@ def selection(selector: HistogramSelector, names: Sequence[str]) -> Figure:
 
 
 def confusion_matrix(counts: Tensor, classes: Sequence[str]) -> Figure:
-    """True classes as rows, each shaded by its shares."""
+    """Draw a confusion matrix, with each cell shaded by its share of the true class.
+
+    Args:
+        counts: The (classes, classes) numbers of images, by true class (rows) and predicted class (columns), such as
+            the ``confusion`` of :func:`train`. They are written in the cells for up to 20 classes.
+        classes: The names of the classes, which are shown for up to 80.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import torch
+        >>> from lbptorch import plot
+        >>> plot.confusion_matrix(torch.tensor([[9, 1], [2, 8]]), ["oak", "pine"]).savefig("confusion.png")
+    """
     counts, side = counts.cpu(), min(3.5 + 0.25 * len(classes), 12)
     figure, (panel,) = _panels(1, 1, (side + 1, side))
     picture = panel.imshow(counts / counts.sum(1, keepdim=True).clamp(min=1), cmap="Blues", vmin=0, vmax=1)
@@ -94,13 +171,46 @@ def confusion_matrix(counts: Tensor, classes: Sequence[str]) -> Figure:
 
 
 def pr_curves(results: Mapping[str, Mapping[str, Tensor]]) -> Figure:
-    """Precision against recall, for named results of :class:`RetrievalMetrics`."""
+    """Draw precision against recall, with one line for each search method.
+
+    Args:
+        results: For the name of each line, what :class:`RetrievalMetrics`, :func:`evaluate_retrieval` or
+            :func:`evaluate_store` gave.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> from lbptorch import plot
+        >>> index = lbptorch.Index("l1").fit(torch.rand(6, 2, 4), [0, 0, 0, 1, 1, 1])
+        >>> figure = plot.pr_curves({"l1": lbptorch.evaluate_retrieval(index, k=2)})
+        >>> len(figure.axes[0].lines)
+        1
+    """
     lines = {name: (one["recall_curve"].tolist(), one["precision_curve"].tolist()) for name, one in results.items()}
     return curves("PR curve", "recall", "precision", lines)
 
 
 def curves(title: str, x_label: str, y_label: str, lines: Mapping[str, Sequence[Sequence[float]]]) -> Figure:
-    """Named (x, y) lines."""
+    """Draw named lines in one panel, with a legend.
+
+    Args:
+        title: The text above the panel.
+        x_label: The name of the horizontal axis.
+        y_label: The name of the vertical axis.
+        lines: For the name of each line, its x values and its y values.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from lbptorch import plot
+        >>> figure = plot.curves("Noise", "levels", "accuracy", {"LBP": ([0, 2, 4], [0.9, 0.8, 0.6])})
+        >>> figure.axes[0].get_title()
+        'Noise'
+    """
     figure, (panel,) = _panels(1, 1, (5.5, 4))
     drawn = [panel.plot(x, y)[0] for x, y in lines.values()]
     for text in panel.legend(drawn, list(map(_printable, lines))).get_texts():
@@ -117,9 +227,23 @@ def contact_sheet(
     distances: Sequence[float] | Tensor = (),
     names: Sequence[str] = (),
 ) -> Figure:
-    """A query and its hits, as (3, H, W) images or files, with the ``captions`` and ``distances`` of the hits.
+    """Draw a query beside the images that a search found for it.
 
-    ``names`` are those of the query and then of the hits. By default a file has its own.
+    Args:
+        query: A (3, H, W) image, or the path of its file.
+        hits: The same for each hit, with the best first.
+        captions: A text above each hit, such as its class.
+        distances: The distance of each hit, which is written below it.
+        names: A name below the query and then below each hit. By default a file shows its own.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from lbptorch import plot
+        >>> figure = plot.contact_sheet("photos/brick/0.png", ["photos/brick/1.png"], ["brick"], [0.12])
+        >>> [panel.get_title() for panel in figure.axes]
+        ['query', '1  brick']
     """
     images = [query, *hits]
     figure, panels = _panels(len(images), 6, (2.2, 2.95))
@@ -136,7 +260,25 @@ def contact_sheet(
 
 
 def defect_map(image: Tensor, heat: Tensor, threshold: float | Tensor, name: str = "image") -> Figure:
-    """One (C, H, W) image beside its (H, W) map from a :class:`DefectDetector`, with a line at the ``threshold``."""
+    """Draw an image beside its map from a :class:`DefectDetector`, with a line around what is above the threshold.
+
+    Args:
+        image: One (C, H, W) image.
+        heat: Its (H, W) map, as in the ``maps`` of an :class:`Inspection`.
+        threshold: The detector's ``threshold``.
+        name: The text above the image.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import torch
+        >>> from lbptorch import plot
+        >>> heat = torch.zeros(32, 32)
+        >>> heat[8:16, 8:16] = 3
+        >>> plot.defect_map(torch.rand(3, 32, 32), heat, threshold=1.5).axes[1].get_title()
+        'defect: score 3.00, threshold 1.50'
+    """
     (height, width), threshold, score = heat.shape, float(threshold), float(heat.max())
     figure, panel = _overlaid(image, heat.shape, name, 1)
     # The highest of each block, so that a small defect still shows in a large image.
@@ -160,13 +302,26 @@ def class_map(
     stride: Side | None = None,
     size: Sequence[int] | None = None,
 ) -> Figure:
-    """One (C, H, W) image beside the class of each window, which is drawn at that window's centre.
+    """Draw an image beside the class of each of its windows, which is painted at that window's centre.
 
     Args:
-        labels: (rows, columns) class numbers, with -1 for a rejected window; or what ``ImageClassifier.map`` gives.
-        classes: their names, for the legend.
-        window: and ``stride``, as they were given to ``map``.
-        size: the (H, W) that was mapped, if ``image`` is a smaller copy.
+        image: One (C, H, W) image.
+        labels: The (classes, rows, columns) probabilities of :meth:`ImageClassifier.map`, or (rows, columns) class
+            numbers with -1 for a rejected window.
+        classes: The names of the classes, for the legend. The 18 commonest get a colour, and the others are grey.
+        window: The side of a window, or its (height, width), as it was given to ``map``.
+        stride: The step from one window to the next, as it was given to ``map``.
+        size: The (H, W) of the image that was mapped, if ``image`` is a smaller copy of it.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> import torch
+        >>> from lbptorch import plot
+        >>> figure = plot.class_map(torch.rand(3, 32, 64), torch.tensor([[0, 1]]), ["field", "forest"], window=32)
+        >>> [text.get_text() for text in figure.legends[0].get_texts()]
+        ['field  50.0%', 'forest  50.0%']
     """
     labels, (height, width) = (labels.argmax(0) if labels.ndim == 3 else labels).cpu(), size or image.shape[1:]
     present, places, counts = labels.unique(return_inverse=True, return_counts=True)
@@ -200,7 +355,22 @@ def class_map(
 def score_spread(
     scores: Mapping[str, Sequence[float] | Tensor], threshold: float | Tensor | None = None, label: str = "score"
 ) -> Figure:
-    """A row of dots for each named group of images, such as their defect scores or their novelty."""
+    """Draw a row of dots for each group of images, to show how their defect scores or their novelty are spread.
+
+    Args:
+        scores: For the name of each group, a number for each of its images. Empty groups are left out.
+        threshold: Where to draw a vertical line, if anywhere.
+        label: The name of the horizontal axis.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from lbptorch import plot
+        >>> figure = plot.score_spread({"good": [0.4, 0.6, 0.7], "defect": [2.1]}, threshold=1.0)
+        >>> [text.get_text() for text in figure.axes[0].get_yticklabels()]
+        ['good (3)', 'defect (1)']
+    """
     groups = {name: torch.as_tensor(values).cpu() for name, values in scores.items() if len(values)}
     figure, (panel,) = _panels(1, 1, (7, 1 + 0.7 * len(groups)))
     for row, values in enumerate(groups.values()):
@@ -216,12 +386,38 @@ def score_spread(
 
 
 def as_rgb(image: Tensor) -> Tensor:
-    """One (C, H, W) image with three planes. Of bands that make no picture, the first is taken as grey."""
+    """Give an image the three planes that the drawing functions need.
+
+    Args:
+        image: One (C, H, W) image.
+
+    Returns:
+        The image itself if it has three planes. Otherwise its first plane three times, as a grey picture.
+
+    Example:
+        >>> import torch
+        >>> from lbptorch import plot
+        >>> plot.as_rgb(torch.rand(5, 8, 8)).shape
+        torch.Size([3, 8, 8])
+    """
     return image if len(image) == 3 else image[:1].expand(3, -1, -1)
 
 
 def is_grey(image: Tensor) -> bool:
-    """Whether the planes of one (3, H, W) image are equal."""
+    """Tell whether an image has no colour.
+
+    Args:
+        image: One (3, H, W) image.
+
+    Returns:
+        Whether its planes are all equal.
+
+    Example:
+        >>> import torch
+        >>> from lbptorch import plot
+        >>> plot.is_grey(torch.ones(3, 8, 8))
+        True
+    """
     return all(torch.equal(image[0], plane) for plane in image[1:])
 
 

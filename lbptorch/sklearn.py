@@ -1,7 +1,4 @@
-"""lbptorch as scikit-learn estimators.
-
-``X`` is a list or an array of images: (H, W) or (H, W, 3) arrays, PIL images, paths or (C, H, W) tensors, of any sizes.
-"""
+"""lbptorch as scikit-learn estimators, for pipelines and cross-validation. They need the extra ``sklearn``."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -33,33 +30,64 @@ with needing_extra("sklearn", "lbptorch.sklearn"):
 
 
 class LBPTransformer(TransformerMixin, BaseEstimator):
-    """Images to an (images, columns) array of their histograms, without padding.
+    """A scikit-learn transformer that turns images into rows of histogram features.
 
-    Fitting is needed only for 16-bit images, whose range of values it notes.
+    Each bin is a column, and the zeros that pad narrower histograms are left out. Fitting is needed only for 16-bit
+    images, whose range of values it notes.
 
     Args:
-        features: the descriptor; by default :func:`color_texture`.
-        device: where the work is done; by default CUDA if there is one.
+        features: The descriptor; by default :func:`color_texture`.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
 
-    >>> import numpy as np
-    >>> from lbptorch import LBPHistogram
-    >>> LBPTransformer(LBPHistogram("gray", mapping="riu2")).fit_transform([np.zeros((9, 9), np.uint8)]).shape
-    (1, 10)
+    Example:
+        >>> import numpy as np
+        >>> import lbptorch
+        >>> from lbptorch.sklearn import LBPTransformer
+        >>> transformer = LBPTransformer(lbptorch.LBPHistogram("gray", mapping="riu2"))
+        >>> transformer.fit_transform([np.zeros((9, 9), np.uint8), "query.jpg"]).shape
+        (2, 10)
     """
 
     def __init__(self, features: Descriptor | None = None, device: Device = None) -> None:
         self.features, self.device = features, device
 
     def fit(self, X: Iterable[Any], y: ArrayLike | None = None) -> Self:
+        """Note the range of the images' values, if they have more than 8 bits.
+
+        Args:
+            X: The images, of any sizes, as a list or an array. Each is an (H, W) or (H, W, 3) array, a PIL image, a
+                path, or a (C, H, W) tensor.
+            y: Ignored.
+
+        Returns:
+            The transformer.
+        """
         self.reading_ = surveyed(Reading(), open_images(X))
         return self
 
     def transform(self, X: Iterable[Any]) -> NDArray[np.float32]:
+        """Describe images.
+
+        Args:
+            X: The images, of any sizes, as a list or an array. Each is an (H, W) or (H, W, 3) array, a PIL image, a
+                path, or a (C, H, W) tensor.
+
+        Returns:
+            An array of (images, columns).
+        """
         images, descriptor = replace(open_images(X), reading=getattr(self, "reading_", Reading())), self._descriptor()
         return without_padding(describe_collection(images, descriptor, self.device), descriptor).numpy()
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
-        """The name of each column, such as ``"hsv H,H bin 3"``."""
+        """Name the columns of :meth:`transform`.
+
+        Args:
+            input_features: Ignored. scikit-learn passes it.
+
+        Returns:
+            An array of names such as ``"H,H bin 3"``.
+        """
         return np.array(column_names(self._descriptor()), object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -70,16 +98,29 @@ class LBPTransformer(TransformerMixin, BaseEstimator):
 
 
 class LBPClassifier(ClassifierMixin, BaseEstimator):
-    """An :class:`ImageClassifier` for labels of any kind. The fitted one is ``model_``, and is on the CPU.
+    """A scikit-learn classifier of images. It is an :class:`ImageClassifier` that takes labels of any kind.
+
+    Fitting works on copies of the parts, and so leaves them as they are.
 
     Args:
-        features: and ``head`` and ``selector``, as for :class:`ImageClassifier`. Fitting leaves them as they are.
-        device: where the work is done; by default CUDA if there is one.
+        features: The module that describes the images; by default :func:`color_texture`.
+        head: The :class:`Head` that is fitted on the features; by default :class:`KernelRidge`.
+        selector: Chooses which histograms are kept; by default all are.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
 
-    >>> import numpy as np
-    >>> images = [np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8), np.ones((16, 16), np.uint8)]
-    >>> LBPClassifier().fit(images, ["noise", "flat"]).predict(images).tolist()
-    ['noise', 'flat']
+    Attributes:
+        classes_: The labels that were fitted, sorted.
+        model_: The fitted :class:`ImageClassifier`, on the CPU.
+
+    Example:
+        >>> import numpy as np
+        >>> import lbptorch
+        >>> from lbptorch.sklearn import LBPClassifier
+        >>> noise = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
+        >>> images = [noise, np.ones((16, 16), np.uint8)]
+        >>> LBPClassifier(lbptorch.LBPHistogram("gray")).fit(images, ["noise", "flat"]).predict(images).tolist()
+        ['noise', 'flat']
     """
 
     def __init__(
@@ -92,7 +133,18 @@ class LBPClassifier(ClassifierMixin, BaseEstimator):
         self.features, self.head, self.selector, self.device = features, head, selector, device
 
     def fit(self, X: Iterable[Any], y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """``groups`` marks images that are not independent, such as crops of one photo."""
+        """Learn from labelled images, which are all held in memory.
+
+        Args:
+            X: The images, of any sizes, as a list or an array. Each is an (H, W) or (H, W, 3) array, a PIL image, a
+                path, or a (C, H, W) tensor.
+            y: The label of each image.
+            groups: Equal for images that are not independent, such as the crops of one photo. Tuning leaves them out
+                together.
+
+        Returns:
+            The classifier.
+        """
         check_classification_targets(y := column_or_1d(y, warn=True))
         self.classes_, numbers = np.unique(y, return_inverse=True)
         found, device = open_images(X), chosen_device(self.device)
@@ -109,21 +161,53 @@ class LBPClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Iterable[Any]) -> NDArray[Any]:
+        """Classify images.
+
+        Args:
+            X: The images, of any sizes, as a list or an array. Each is an (H, W) or (H, W, 3) array, a PIL image, a
+                path, or a (C, H, W) tensor.
+
+        Returns:
+            The likeliest of ``classes_`` for each image.
+        """
         numbers = self._scores(X).argmax(1).numpy()
         return self.classes_[numbers]
 
     @available_if(lambda self: ImageClassifier(head=self.head).is_calibrated)
     def predict_proba(self, X: Iterable[Any]) -> NDArray[np.float64]:
-        """(images, classes), in the order of ``classes_``."""
+        """Give the probability of each class. The method exists only if the head is calibrated, as the default is.
+
+        Args:
+            X: The images, of any sizes, as a list or an array. Each is an (H, W) or (H, W, 3) array, a PIL image, a
+                path, or a (C, H, W) tensor.
+
+        Returns:
+            An array of (images, classes), in the order of ``classes_``. Each row sums to 1.
+        """
         return self._scores(X).double().softmax(1).numpy()
 
     def decision_function(self, X: Iterable[Any]) -> NDArray[np.float32]:
-        """(images, classes) scores; for two classes, by how much the second leads."""
+        """Give the head's scores, where larger is likelier.
+
+        Args:
+            X: The images, of any sizes, as a list or an array. Each is an (H, W) or (H, W, 3) array, a PIL image, a
+                path, or a (C, H, W) tensor.
+
+        Returns:
+            An array of (images, classes). For two classes it is (images,), and says by how much the second leads.
+        """
         scores = self._scores(X).numpy()
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
-        """The name of each bin that the head takes."""
+        """Name the bins that the fitted head takes, which are those that a selector has kept.
+
+        Args:
+            input_features: Ignored. scikit-learn passes it.
+
+        Returns:
+            An array of names such as ``"H,H bin 3"``.
+        """
         check_is_fitted(self)
         return np.array(column_names(self.model_.kept_features()), object)
 

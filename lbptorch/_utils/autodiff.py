@@ -6,7 +6,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 
 def is_transformed(*values: object) -> bool:
-    """By ``torch.func`` or in forward mode. These see through plain torch, and through none of lbptorch's ops."""
+    """Whether ``torch.func`` or forward mode is at work. They can follow plain torch, but none of lbptorch's ops."""
     if torch._C._are_functorch_transforms_active():
         return True
     return any([isinstance(one, Tensor) and unpack_dual(one).tangent is not None for one in values])  # noqa: C419
@@ -18,5 +18,5 @@ def may_have_gradient(*values: Tensor | None) -> bool:
 
 
 def plain_values(values: Tensor) -> Tensor:
-    """To check them. Under ``vmap`` they are those of all its calls, along one more axis."""
+    """A tensor whose values can be read, to check them. Under ``vmap`` it has those of all calls, on one more axis."""
     return values.detach() if torch.compiler.is_compiling() else torch.func.debug_unwrap(values).detach()

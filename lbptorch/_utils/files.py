@@ -60,7 +60,7 @@ def checked_version(header: Any, source: object, kind: str, version: int) -> dic
 
 @contextmanager
 def blaming(source: object) -> Iterator[None]:
-    """Around code that takes a header at its word. Version 1 has no checksum, so anything may be in it."""
+    """Report any error in the block as damage to ``source``. Version 1 has no checksum, so it may hold anything."""
     try:
         yield
     except ValueError as error:
@@ -87,7 +87,7 @@ def digest(tensor: Tensor) -> str:
 
 
 def raw_bytes(tensor: Tensor) -> Any:
-    """In the order of its indices. Each of torch's steps costs as much as hashing a small image."""
+    """A tensor's bytes in row-major order. Plain uint8 skips torch's steps, which cost as much as hashing it."""
     if tensor.dtype == torch.uint8 and tensor.is_cpu and tensor.is_contiguous():
         return tensor.numpy()
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy() if tensor.numel() else b""

@@ -9,7 +9,7 @@ from torch import nn
 
 
 def constructor_defaults(kind: type[nn.Module]) -> dict[str, Any]:
-    """The named arguments. ``*buffers`` is none, so a subclass need not have a constructor."""
+    """The default of each named argument. ``*args`` and ``**kwargs`` are left out, so inheriting them does no harm."""
     arguments = signature(kind).parameters.values()
     return {one.name: one.default for one in arguments if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
 
@@ -27,13 +27,15 @@ class Configured(nn.Module):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
+        """The default of each argument of the constructor, by name."""
         return constructor_defaults(cls)
 
     def settings(self) -> dict[str, Any]:
+        """The present value of each argument of the constructor, by name."""
         return read_settings(self)
 
     def stored_settings(self) -> dict[str, Any]:
-        """Those that rebuild it for its state dict. The back end changes no result, and so is not one."""
+        """The settings that a file keeps, to rebuild the module. The back end changes no result, and is left out."""
         return {name: value for name, value in self.settings().items() if name != "backend"}
 
     def extra_repr(self) -> str:

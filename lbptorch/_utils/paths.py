@@ -19,7 +19,7 @@ def is_url(text: str) -> bool:
 
 
 def local_path(path: PathLike) -> Path:
-    """Taken literally, a URL or a leading ``~`` would become a folder of that name."""
+    """The path with ``~`` expanded. A URL is refused, since it would otherwise become a folder of that name."""
     if is_url(Path(path).as_posix()):
         raise ValueError(f"{path} looks like a URL, and only local paths can be used")
     return Path(path).expanduser()
@@ -47,7 +47,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def writable_file(path: PathLike) -> Path:
-    """To be asked before the work, not after it. A rename would replace a device or a pipe, such as ``/dev/null``."""
+    """The path, if a file can be written there. A device or a pipe is refused, since a rename would replace it."""
     path = local_path(path)
     writable_folder(path.parent)
     if path.exists() and not path.is_file():
@@ -56,7 +56,7 @@ def writable_file(path: PathLike) -> Path:
 
 
 def writable_folder(path: PathLike) -> Path:
-    """A folder in which files can be made, once it is made itself. Nothing is left behind."""
+    """The path, if files can be written in that folder once it is made. The check leaves nothing behind."""
     path = local_path(path)
     nearest = next(folder for folder in (path, *path.parents) if folder.exists())
     if not nearest.is_dir():

@@ -14,24 +14,30 @@ _REGISTERED: dict[str, type[nn.Module]] = {}
 
 
 def register(kind: Kind) -> Kind:
-    """A class decorator that lets a module of your own be saved in models, checkpoints and feature stores.
+    """Let a module class of your own be saved in models, checkpoints and feature stores. Use it as a decorator.
 
-    A file holds the name of the class, the arguments of its constructor and its state dict, and never its code.
-    Whoever loads the file must first import the class.
+    A file holds the name of the class, the arguments of its constructor and its state dict, and never its code. Whoever
+    loads the file must first import the module that defines the class.
 
     Args:
-        kind: a subclass of :class:`Head`, of a descriptor, or of any ``nn.Module``. It must keep each argument of its
-            constructor as an attribute of the same name. Arguments may be None, numbers, strings, modules that can
-            be saved, and lists or dicts of those. Tuples come back as lists.
+        kind: A subclass of :class:`Head`, of :class:`Descriptor`, or of any ``nn.Module``. It must keep each argument
+            of its constructor as an attribute of the same name. Arguments may be None, numbers, strings, modules that
+            can be saved, and lists or dicts of those. Tuples come back as lists.
 
     Returns:
         The class, unchanged.
 
-    >>> @register
-    ... class Scale(nn.Module):
-    ...     def __init__(self, factor=2.0):
-    ...         super().__init__()
-    ...         self.factor = factor
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> @lbptorch.register
+        ... class Scale(torch.nn.Module):
+        ...     def __init__(self, factor=2.0):
+        ...         super().__init__()
+        ...         self.factor = factor
+        >>> lbptorch.save(Scale(3.0), "scale.safetensors")
+        >>> lbptorch.load("scale.safetensors").factor
+        3.0
     """
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
         raise TypeError(f"register decorates a subclass of torch.nn.Module, got {kind!r}")

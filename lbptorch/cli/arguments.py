@@ -1,23 +1,32 @@
 """The commands and their options."""
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from collections.abc import Sequence
+from inspect import cleandoc
 from pathlib import Path
+from typing import Any
 
 from lbptorch import __version__
 from lbptorch._utils.paths import writable_folder
 
-COLUMNS = ("path", "label", "split", "group", "image")
-
-_SOURCES = "the path or URL of a folder or a CSV list, or of tar, zip or Parquet files, such as 'part-{000..099}.tar'"
+_SOURCES = (
+    "the path or URL of a folder, of a CSV list, or of tar, zip or Parquet files, which may be a quoted pattern such "
+    "as 'part-{000..099}.tar'"
+)
 _QUERIES = "paths or URLs of images, folders, CSV lists, or tar, zip or Parquet files"
+_STORE = "the folder of a feature store, which 'lbptorch extract' made"
+_ABOUT = "Classify images, search them and find defects in them, with colour Local Binary Patterns (LBP)."
+_EPILOGUE = (
+    "'lbptorch COMMAND --help' describes a command. The exit status is 0, or 1 if some images could not be used, or 2 "
+    "if an error stopped the command."
+)
 
 
 def parse(arguments: Sequence[str]) -> Namespace:
     options = _parser().parse_args(_with_numbers_joined(arguments))
     given = {name: value for name, value in vars(options).items() if value is not None}
-    columns = {purpose: given[f"{purpose}_column"] for purpose in COLUMNS if f"{purpose}_column" in given}
+    columns = {purpose: given[f"{purpose}_column"] for purpose in _COLUMN_HOLDS if f"{purpose}_column" in given}
     # The keywords of open_dataset that were given.
     options.opening = {
         name: given[name] for name in ("layout", "exclude", "bands", "value_range", "depth") if name in given
@@ -54,90 +63,194 @@ def two_numbers(text: str) -> tuple[float, float]:
 
 
 def _parser() -> ArgumentParser:
-    main = ArgumentParser("lbptorch", description="Colour Local Binary Patterns: classify and search images.")
+    main = ArgumentParser("lbptorch", description=_ABOUT, epilog=_EPILOGUE)
     main.add_argument("--version", action="version", version=f"lbptorch {__version__}")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, *shared: str) -> ArgumentParser:
-        one = commands.add_parser(name, help=summary, description=summary)
-        for option in (*shared, "import") if "device" in shared else shared:
-            one.add_argument(f"--{option}", **_SHARED[option])
-        return one
-
-    command("demo", "classify crops of real photographs, offline", "json")
-
-    asking = "json", "device", "exclude", "path-column", "image-column", "bands", "value-range"
-    learning = *asking, "depth", "label-column", "split-column", "group-column", "layout", "method", "space"
-
-    train = command("train", "learn and score a classifier or a defect detector", *learning, "plots", "false-alarms")
-    train.add_argument("data", nargs="+", help=f"{_SOURCES}; or a store")
-    train.add_argument("--out", type=Path, metavar="MODEL", help="save the model here")
-    train.add_argument("--predictions", type=Path, metavar="CSV", help="list each test image's class and prediction")
-    train.add_argument("--test-fraction", type=float, help="held out of data that has no split (0.5)")
-    train.add_argument("--folds", type=int, metavar="K", help="instead, score all images by K-fold cross-validation")
-    train.add_argument("--seed", type=int, default=0, help="of that split (0)")
-    train.add_argument("--balanced", action="store_true", help="make every class count equally, however small")
-    train.add_argument("--fixed-camera", action="store_true", help="for a rig where nothing turns or changes its light")
-    train.add_argument("--backbone", metavar="TIMM_NAME", help="join a pretrained network, such as resnet50.a1_in1k")
-
-    predict = command("predict", "classify or inspect images with a saved model, as CSV", *asking, "false-alarms")
-    predict.add_argument("model", type=Path, help="saved by train --out or lbptorch.save, or a Lightning .ckpt")
-    predict.add_argument("images", nargs="+", help=_QUERIES)
-    predict.add_argument("--out", type=Path, metavar="CSV", help="write here instead of to standard output")
-    predict.add_argument("--reject", type=float, metavar="LEVEL", help="give no label above this novelty, such as 0.99")
-    predict.add_argument("--window", type=int, metavar="W", help="classify each window of W × W pixels")
-    predict.add_argument("--stride", type=int, metavar="S", help="from one window to the next (W)")
-    predict.add_argument("--maps", type=Path, metavar="DIR", help="save each class or defect map, as PNG and TIFF")
-
-    extract = command("extract", "describe images into a feature store", *learning)
-    extract.add_argument("images", nargs="+", help=_SOURCES)
-    extract.add_argument("--out", type=Path, required=True, metavar="STORE", help="run again to bring it up to date")
-    extract.add_argument("--prune", action="store_true", help="allow removing more than half of the stored rows")
-    extract.add_argument("--devices", type=int, help="processes on this machine; torchrun and SLURM set it")
-
-    search = command("search", "find the stored images most like each query, as CSV", *asking, "plots")
-    search.add_argument("store", type=Path, help="made by extract")
-    # With "*", argparse would settle for no queries as soon as it met an option.
-    search.add_argument("queries", nargs="+", help=_QUERIES).required = False
-    search.add_argument("--evaluate", action="store_true", help="score the store, with each query's group left out")
-    search.add_argument("-k", "--k", type=int, default=10, help="hits per query (10)")
-    search.add_argument("--ranking", default="auto", help="auto, compact, class-aware, or a metric such as l1")
-
-    export = command("export", "write a store as one table, with paths, labels and named columns", "json")
-    export.add_argument("store", type=Path, help="made by extract")
-    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="ending in .parquet, .npy or .csv")
-
-    reproduce = command("reproduce", "print the papers' tables beside ours", "json", "plots")
-    reproduce.add_argument("data_dir", type=Path, help="holds Outex_TC_00013, Contrib_TC_00006, BarkTex, wang…, corel…")
-
-    show = command("show", "draw an image's code maps, histograms and Lab sub-images", "bands", "value-range")
-    show.add_argument("image")
-    show.add_argument("--space", default="rgb", help="the colour space (rgb)")
-    show.add_argument("--plots", type=Path, required=True, metavar="DIR", help="save the pictures here")
-
-    command("lightning", "run the LightningCLI: fit, validate, test or predict, with --config")
+    for declare in (_demo, _train, _predict, _extract, _search, _export, _reproduce, _show, _lightning):
+        summary, _, details = cleandoc(declare.__doc__ or "").partition("\n\n")
+        name, description = declare.__name__.removeprefix("_"), f"{summary} {details}"
+        declare(commands.add_parser(name, help=summary, description=description))
     return main
 
 
-_SHARED: dict[str, dict] = {
-    "json": {"action": "store_true", "help": "print one JSON object and nothing else"},
-    "device": {"help": "such as cpu or cuda:1 (CUDA if there is one)"},
-    "import": {"action": "append", "metavar": "MODULE", "help": "of your own, which registers the classes in a file"},
-    "method": {"default": "default", "help": "default, selected, porebski or palai; to train, also defects"},
+# The docstring of each of these is its command's help.
+
+
+def _demo(command: ArgumentParser) -> None:
+    """Classify crops of real photographs, without any download.
+
+    Two methods learn from the left halves of eight photos, and their accuracy on the right halves is printed.
+    """
+    _add_shared(command, "json")
+
+
+def _train(command: ArgumentParser) -> None:
+    """Fit a classifier or a defect detector, and score it.
+
+    It learns from the training images and prints its scores on the test images. Data without a split of its own is
+    split at random; after the scoring, --out then saves a model that is fitted again on all images.
+    """
+    add = command.add_argument
+    add("data", nargs="+", help=f"the labelled images: {_SOURCES}. A feature store can be given instead")
+    add("--out", type=Path, metavar="MODEL", help="save the model in this file, such as model.safetensors")
+    add("--predictions", type=Path, metavar="CSV", help="write each test image's class and prediction to this file")
+    add("--method", default="default", help=f"the classifier: {_METHODS}. Or defects, for a defect detector")
+    add("--backbone", metavar="TIMM_NAME", help="add the features of a pretrained network, such as resnet50.a1_in1k")
+    add("--balanced", action="store_true", help="make every class count equally, however few images it has")
+    add("--fixed-camera", action="store_true", help="rely on the pose and the light, if they never change")
+    add("--test-fraction", type=float, metavar="SHARE", help="the share of each class to test on (default: 0.5)")
+    add("--folds", type=int, metavar="K", help="score all images by K-fold cross-validation instead")
+    add("--seed", type=int, default=0, help="the seed of a random split (default: 0)")
+    _add_shared(command, "space", "false-alarms", "plots", *_RUNNING)
+    _add_reading(command, *_QUERY_READING, *_DATASET_READING)
+
+
+def _predict(command: ArgumentParser) -> None:
+    """Classify or inspect images with a saved model.
+
+    It prints a row of CSV for each image: path, label, probability and novelty for a classifier, and path, label and
+    score for a defect detector. Images that cannot be used are listed on standard error.
+    """
+    add = command.add_argument
+    add("model", type=Path, help="a file from 'lbptorch train --out' or lbptorch.save, or a Lightning .ckpt file")
+    add("images", nargs="+", help=_QUERIES)
+    add("--out", type=Path, metavar="CSV", help="write the table to this file instead of standard output")
+    add("--reject", type=float, metavar="LEVEL", help="give no label if the novelty is above this, such as 0.99")
+    add("--window", type=int, metavar="W", help="classify each window of W × W pixels instead of the whole image")
+    add("--stride", type=int, metavar="S", help="the pixels from one window to the next (default: W)")
+    add("--maps", type=Path, metavar="DIR", help="save each image's map of classes or defects here, as PNG and TIFF")
+    _add_shared(command, "false-alarms", *_RUNNING)
+    _add_reading(command, *_QUERY_READING)
+
+
+def _extract(command: ArgumentParser) -> None:
+    """Describe images into a feature store, to search, train on or export.
+
+    The store is a folder that holds each image's histograms. Run the command again to finish a run that was stopped,
+    or to bring the store up to date: only new and changed images are described.
+    """
+    add = command.add_argument
+    add("images", nargs="+", help=_SOURCES)
+    add("--out", type=Path, required=True, metavar="STORE", help="the store's folder")
+    add("--method", default="default", help=f"the method whose features are stored: {_METHODS}")
+    add("--prune", action="store_true", help="allow a run that removes more than half of the stored rows")
+    add("--devices", type=int, metavar="N", help="share the work among N processes; torchrun and SLURM do not need it")
+    _add_shared(command, "space", *_RUNNING)
+    _add_reading(command, *_QUERY_READING, *_DATASET_READING)
+
+
+def _search(command: ArgumentParser) -> None:
+    """Find the stored images that are most like each query.
+
+    It prints a row of CSV for each hit: query, rank, path, label and distance. With --evaluate it takes no queries,
+    and prints how often the hits of the store's own images have their class.
+    """
+    add = command.add_argument
+    add("store", type=Path, help=_STORE)
+    # With "*", argparse would settle for no queries as soon as it met an option.
+    add("queries", nargs="+", help=_QUERIES).required = False
+    add("--evaluate", action="store_true", help="ask with each stored image, leaving out its group and its copies")
+    add("-k", "--k", type=int, default=10, help="the number of hits for each query (default: 10)")
+    add(
+        "--ranking",
+        default="auto",
+        help="compact; class-aware, which uses the labels; or a metric such as l1 or chi2, to compare the histograms "
+        "exactly (default: auto, which is compact for the default method and otherwise the metric intersection)",
+    )
+    _add_shared(command, "plots", *_RUNNING)
+    _add_reading(command, *_QUERY_READING)
+
+
+def _export(command: ArgumentParser) -> None:
+    """Write a feature store as one table.
+
+    Each image is a row with its path, its label and a named column for each bin.
+    """
+    add = command.add_argument
+    add("store", type=Path, help=_STORE)
+    add("--out", type=Path, required=True, metavar="FILE", help="the file to write: .parquet, .npy or .csv")
+    _add_shared(command, "json")
+
+
+def _reproduce(command: ArgumentParser) -> None:
+    """Print the papers' tables beside lbptorch's own results.
+
+    It repeats the experiments of Porebski et al. and Palai et al. on whichever of their image sets it finds. Nothing
+    is downloaded.
+    """
+    sets = "Outex_TC_00013, Contrib_TC_00006, BarkTex, wang… or corel…"
+    command.add_argument("data_dir", type=Path, help=f"a folder that holds any of the folders {sets}")
+    _add_shared(command, "json", "plots")
+
+
+def _show(command: ArgumentParser) -> None:
+    """Draw what LBP sees in one image.
+
+    It saves the code maps, their histograms, and for a colour image its green, red, blue and yellow planes.
+    """
+    add = command.add_argument
+    add("image", help="the path or URL of an image file")
+    add("--plots", type=Path, required=True, metavar="DIR", help="save the pictures in this folder")
+    add("--space", default="rgb", help="the colour space of the codes, such as hsv or lab (default: rgb)")
+    _add_reading(command, "bands", "value-range")
+
+
+def _lightning(command: ArgumentParser) -> None:
+    """Run the LightningCLI: fit, validate, test or predict, with --config."""
+
+
+def _add_shared(command: _ActionsContainer, *options: str) -> None:
+    for option in options:
+        command.add_argument(f"--{option}", **_SHARED[option])
+
+
+def _add_reading(command: ArgumentParser, *options: str) -> None:
+    _add_shared(command.add_argument_group("reading the images"), *options)
+
+
+_METHODS = "default, selected (its best quarter of histograms), porebski or palai (the methods of those papers)"
+_RUNNING = "json", "device", "import"
+_QUERY_READING = "exclude", "bands", "value-range", "path-column", "image-column"
+_DATASET_READING = "label-column", "split-column", "group-column", "layout", "depth"
+_COLUMN_HOLDS = {
+    "path": "each image's path",
+    "label": "each image's class",
+    "split": "train, val or test",
+    "group": "a name for images that no split may part, such as a patient's",
+    "image": "the image itself, in Parquet files or WebDataset shards",
+}
+_SHARED: dict[str, dict[str, Any]] = {
+    "json": {"action": "store_true", "help": "print the result as one JSON object, and nothing else"},
+    "device": {"help": "where the work is done, such as cpu or cuda:1 (default: CUDA if there is one)"},
+    "import": {
+        "action": "append",
+        "metavar": "MODULE",
+        "help": "first import this Python module, which registers classes of your own; may be repeated",
+    },
+    "plots": {"type": Path, "metavar": "DIR", "help": "save pictures of the results in this folder"},
+    "space": {"help": "the colour space of --method porebski, such as hsv or lab (default: rgb)"},
     "false-alarms": {
         "type": float,
         "metavar": "RATE",
-        "help": "the share of good images that a detector may flag (0.05)",
+        "help": "the share of good images that a defect detector may flag (default: 0.05, or what was saved with it)",
     },
-    "space": {"help": "the colour space of --method porebski (rgb)"},
-    "layout": {"help": "auto, folders, list, shards, outex, barktex, wang or corel"},
-    "exclude": {"action": "append", "metavar": "PATTERN", "help": "leave out files or folders, such as '*_mask.png'"},
+    "exclude": {
+        "action": "append",
+        "metavar": "PATTERN",
+        "help": "leave out the files and folders that match, such as '*_mask.png'; may be repeated",
+    },
+    "bands": {"type": band_numbers, "help": "the bands to read from each file: all, or numbers from 0 such as 3,2,1"},
+    "value-range": {
+        "type": two_numbers,
+        "metavar": "LOW HIGH",
+        "help": "the values of black and white in 16-bit or float files, such as 0 4095 for a 12-bit camera",
+    },
+    "layout": {
+        "help": "how the data is laid out: auto (the default), folders, list, shards, outex, barktex, wang or corel"
+    },
+    "depth": {"type": int, "choices": (8, 16), "help": "the bits that every image is brought to (default: 8)"},
     **{
-        f"{purpose}-column": {"metavar": "HEADER", "help": f"the column that holds the {purpose}"}
-        for purpose in COLUMNS
+        f"{purpose}-column": {"metavar": "HEADER", "help": f"the column that holds {content}"}
+        for purpose, content in _COLUMN_HOLDS.items()
     },
-    "bands": {"type": band_numbers, "help": "of multispectral files: all, or numbers from 0 such as 3,2,1"},
-    "value-range": {"type": two_numbers, "metavar": "LOW HIGH", "help": "black and white in 16-bit or float files"},
-    "depth": {"type": int, "choices": (8, 16), "help": "the bits that every image is brought to (8)"},
-    "plots": {"type": Path, "metavar": "DIR", "help": "save pictures here"},
 }

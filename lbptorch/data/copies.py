@@ -24,7 +24,7 @@ def file_digests(files: Sequence[str]) -> dict[str, str]:
 
 
 def content_digest(sample: Sample) -> str | None:
-    """For samples that are no local files."""
+    """A digest of a sample that is not a local file, or None if it cannot be loaded."""
     try:
         content = sample.load()
     except SourceError:

@@ -49,10 +49,31 @@ Batch = list[tuple[Tensor, Outcome]]
 def describe_collection(
     collection: Collection, features: nn.Module, device: Device = None, progress: bool = False
 ) -> Tensor:
-    """The features of every image, on the CPU. An image that cannot be used is an error.
+    """Decode every image of a collection, and compute its features.
 
-    ``features`` runs in eval mode, and gets lists of (C, H, W) images. Whatever the order of the collection's items,
-    their source is read in one pass.
+    Several threads decode and describe at once. Whatever the order of the collection's items, their source is read in
+    one pass. For more features than fit in memory, use :func:`extract`.
+
+    Args:
+        collection: The images, as :func:`open_dataset` gives them.
+        features: A descriptor, or any module that takes a list of (C, H, W) images and gives a row for each. It runs in
+            eval mode, without gradients.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        One row for each image, in the collection's order and on the CPU. For a descriptor that is
+        (N, histograms, bins).
+
+    Raises:
+        ValueError: If any image cannot be read or described.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> lbptorch.describe_collection(lbptorch.open_dataset("photos"), lbptorch.LBPHistogram("gray")).shape
+        torch.Size([27, 1, 256])
     """
     return describe_with_contents(collection, features, device, progress)[0]
 

@@ -38,15 +38,31 @@ def joined_errors(errors: Sequence[ImageError]) -> ImageError:
 
 
 def read_image(path: PathLike, bands: Bands = None, value_range: Sequence[float] | None = None) -> Tensor:
-    """Decode a file or a URL, by its content, to (3, H, W) RGB: uint8, or uint16 for more than 8 bits.
+    """Decode an image file to an RGB tensor.
 
-    A stored rotation is applied, grey is repeated and what is transparent reads as on white. A file that is cut off,
-    has more bands or pages than a picture, or has more than 2³⁰ pixels raises a ``ValueError`` that names the cause.
+    The format is told from the content: JPEG, PNG, TIFF, WebP, HEIC, AVIF, JPEG 2000, BMP, GIF, Netpbm or Sun raster. A
+    stored rotation is applied, grey is repeated in three channels, and what is transparent reads as on white.
 
     Args:
-        bands: ``"all"``, or a list of numbers from 0, gives those as (C, H, W), with the stored dtype and values.
-        value_range: the values of black and white in a 16-bit, signed or float file, which are then stretched over
-            uint16. Floats need one unless they lie in [0, 1].
+        path: The path of the file, or its fsspec URL.
+        bands: ``"all"``, or a list of numbers from 0, to get those bands instead of a picture. The pages of a file
+            count as further bands. Without a ``value_range``, they keep their stored dtype and values.
+        value_range: The values of black and white in a 16-bit, signed or float file, which are then stretched over
+            uint16. A picture of floats needs it, unless they lie in [0, 1].
+
+    Returns:
+        The picture as (3, H, W): uint8, or uint16 if the file has more than 8 bits. With ``bands`` it is (C, H, W).
+
+    Raises:
+        ValueError: If the file is cut off or damaged, is of a type that is not read, has more than 2³⁰ pixels, or has
+            more bands or pages than a picture and ``bands`` is not given. The message names the cause.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> image = lbptorch.read_image("query.jpg")
+        >>> image.shape, image.dtype
+        (torch.Size([3, 96, 112]), torch.uint8)
     """
     opened = open_image(read_bytes(location_of(path)), path, bands)
     if value_range is not None:

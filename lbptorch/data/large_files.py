@@ -27,16 +27,24 @@ _LEAST_PIXELS = 2**22  # that are worth reading in parts
 
 
 class LargeImageFile:
-    """An image file for :meth:`ImageClassifier.map`, which reads it a part at a time, as the model read its own files.
+    """An image file that :meth:`ImageClassifier.map` reads a part at a time, so that it need not fit in memory.
 
-    A TIFF of one page, in tiles or strips, and a ``.npy`` array are never in memory as a whole. An array is (H, W),
-    or has its bands first or last. Any other image file is decoded at once.
+    A TIFF of one page, in tiles or strips, and a ``.npy`` array are read in parts. An array is (H, W), or has its bands
+    first or last. Any other image file is decoded at once, and so is a TIFF that is small or has a stored rotation. The
+    model chooses the bands and scales the values, as it did for its training files.
 
     Args:
-        path: of a local file.
+        path: The path of a local file.
 
-    >>> scene = LargeImageFile("scene.tif")  # doctest: +SKIP
-    >>> chances = model.map(scene, window=128, stride=32)  # doctest: +SKIP
+    Example:
+        >>> import numpy as np
+        >>> import torch
+        >>> import lbptorch
+        >>> np.save("scene.npy", np.zeros((3, 64, 96), np.uint8))
+        >>> patches = torch.stack([torch.rand(3, 32, 32), torch.zeros(3, 32, 32)])
+        >>> model = lbptorch.ImageClassifier(lbptorch.LBPHistogram("gray"), lbptorch.KNN()).fit(patches, [0, 1])
+        >>> model.map(lbptorch.LargeImageFile("scene.npy"), window=32).argmax(0).tolist()
+        [[1, 1, 1], [1, 1, 1]]
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -45,7 +53,7 @@ class LargeImageFile:
             self._start = file.read(4)
 
     def in_parts(self, reading: Reading) -> InParts:
-        """With the bands and the scale of ``reading``."""
+        """Open the file for reading in parts, with the bands and the scale that ``reading`` says."""
         if self._start == _NUMPY:
             return self._array(reading)
         if self._start in _TIFF and (parts := self._tiff(reading)) is not None:

@@ -49,7 +49,7 @@ def public(location: str) -> str:
 
 
 def origin_of(location: str) -> str:
-    """The same for every way to write one place."""
+    """A form of the location that is the same however the place was written."""
     return public(location).rstrip("/") if is_url(location) else str(Path(location).resolve())
 
 
@@ -139,7 +139,7 @@ def read_bytes(location: str) -> bytes:
 
 @contextmanager
 def opened_in_order(location: str, skips_most: bool = False) -> Iterator[io.BufferedReader]:
-    """To be read from start to end. Over HTTP that is one request, which any server can answer."""
+    """Open a file to read it from start to end. Over HTTP that is one request, which any server can answer."""
     if not is_url(location):
         with open(location, "rb", buffering=-1 if skips_most else _BUFFER_BYTES) as file:  # noqa: PTH123
             yield file  # type: ignore[misc]
@@ -150,7 +150,7 @@ def opened_in_order(location: str, skips_most: bool = False) -> Iterator[io.Buff
 
 
 def opened_anywhere(location: str, scattered: bool = False) -> IO[bytes]:
-    """With ``seek``. Unless only ``scattered`` bits are wanted, a small remote file is fetched in one request."""
+    """Open a file that can ``seek``. A small remote one is fetched whole, unless only ``scattered`` bits are wanted."""
     if not is_url(location):
         return open(location, "rb")  # noqa: PTH123
     system, path = _file_system(location)
@@ -161,7 +161,7 @@ def opened_anywhere(location: str, scattered: bool = False) -> IO[bytes]:
 
 @contextmanager
 def reading_from(location: str) -> Iterator[None]:
-    """Each file system and each archive's library fails in its own way."""
+    """Turn the errors of file systems and archive libraries, which all differ, into a :class:`SourceError`."""
     try:
         yield
     except (SourceError, LayoutError, ImportError):

@@ -67,24 +67,40 @@ def open_dataset(
     problem: str | int = "000",
     workers: int | None = None,
 ) -> Collection:
-    """The images of a source with their labels, and their split if they have one.
+    """List the images of a folder, a CSV file, archives or a Dataset, with their labels and any split that they have.
+
+    Images are decoded when they are asked for. Only a sample is looked at now, to tell the range of 16-bit values.
+    Archives, Datasets and iterables are gone through once to learn their labels.
 
     Args:
-        path: the path or fsspec URL of a folder, a CSV list, or a tar, zip or Parquet file; a glob, a brace pattern or
-            a list of such shards; a Dataset; or an iterable of (key, image or bytes, label).
-        layout: ``"folders"``, ``"list"``, ``"shards"``, ``"outex"``, ``"barktex"``, ``"wang"`` or ``"corel"``.
-            ``"auto"`` knows the first four by their files. It takes the last three, which make labels or crops out of
-            file numbers, only from the first word of the folder's name.
-        exclude: patterns such as ``"*_mask.png"`` or ``"masks"``, for the files and folders to leave out.
-        columns: the names of the ``"path"``, ``"label"``, ``"split"``, ``"group"`` or ``"image"`` in a list, a table
-            or a dict; ``""`` for none.
-        bands: and the next two, as for :class:`Reading`.
-        problem: of an Outex suite.
-        workers: the processes that load a Dataset; by default one for each of torch's threads, on Linux.
+        path: The path or fsspec URL of a folder, a CSV list, or a tar, zip or Parquet file. It may also be a glob, a
+            brace pattern or a list that names several such shards; a Dataset; or an iterable of
+            (key, image or bytes, label).
+        layout: ``"folders"`` (one for each class), ``"list"``, ``"shards"``, ``"outex"``, ``"barktex"``, ``"wang"`` or
+            ``"corel"``. ``"auto"`` knows the first four by their files. The last three make labels or crops out of file
+            numbers, so it takes them only if they are the first word of the folder's name.
+        exclude: Patterns such as ``"*_mask.png"`` or ``"masks"``, for files and folders to leave out.
+        columns: Which column of a list or a table, or which key of a dict, holds the ``"path"``, ``"label"``,
+            ``"split"``, ``"group"`` or ``"image"``, as in ``{"group": "patient"}``. An empty name means none. By
+            default they are told from their names.
+        bands: The bands to read from each file: ``"all"``, or a list of numbers from 0. By default a file is read as an
+            RGB picture. See :class:`Reading`.
+        value_range: The values of black and white in 16-bit, signed or float files. By default they are guessed.
+        depth: The bits that every image is brought to: 8, 16, or None to keep 8-bit and 16-bit files as they are.
+        problem: Which of an Outex suite's numbered splits is taken.
+        workers: The number of processes that load a Dataset. On Linux the default is one for each of torch's threads.
 
-    >>> import torch
-    >>> open_dataset([("a", torch.zeros(3, 9, 9), "night"), ("b", torch.ones(3, 9, 9), "day")]).classes
-    ['day', 'night']
+    Returns:
+        A :class:`Collection`, which is a torch Dataset of (image, class number).
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> data = lbptorch.open_dataset("photos")
+        >>> len(data), data.classes
+        (27, ['brick', 'grass', 'gravel'])
+        >>> lbptorch.open_dataset([("a", torch.zeros(3, 9, 9), "night"), ("b", torch.ones(3, 9, 9), "day")]).classes
+        ['day', 'night']
     """
     reading = Reading(bands, value_range, depth)
     reading = reading.continuing(path.reading) if isinstance(path, Collection) else reading
@@ -105,7 +121,7 @@ def open_source(
     problem: str | int = "000",
     workers: int | None = None,
 ) -> Collection | Stream:
-    """Without reading any image. The arguments are those of :func:`open_dataset`."""
+    """As :func:`open_dataset`, but no image is read, and a stream is not gone through."""
     check_choice("layout", layout, ("auto", "folders", "list", "shards", "outex", *_BENCHMARKS))
     if isinstance(given, (str, os.PathLike)):
         source = _at_location(location_of(given), layout, exclude, columns, problem)
@@ -121,7 +137,7 @@ def open_source(
 
 
 def open_images(images: Iterable[Any]) -> Collection:
-    """Bare images or their paths, each of which is one item, whatever they are."""
+    """A collection of bare images or their paths, with exactly one item for each and no labels."""
     if isinstance(images, (str, os.PathLike)):
         raise TypeError(f"expected a list of images or of their paths, got the one path {images}")
     # A column of a data frame has an index of its own, and a column of a table comes as (N, 1).

@@ -14,7 +14,7 @@ _FILLER = re.compile(r"(?:data|set|images?|imgs?|split)*$")
 
 
 def split_name(text: str) -> str | None:
-    """Of a name that says nothing else, such as ``Training_set`` or ``train2017``."""
+    """The split of a name that says nothing else, such as ``Training_set`` or ``train2017``."""
     split, others = split_among_words(text)
     return None if others else split
 

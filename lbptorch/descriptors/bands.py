@@ -9,6 +9,8 @@ from lbptorch.kernels.dispatch import BACKENDS
 
 
 class BandDescriptor(Descriptor):
+    """A descriptor without a choice of codes. It reads RGB, or ``in_channels`` bands as they are."""
+
     def __init__(
         self,
         in_channels: int | None = None,

@@ -19,35 +19,43 @@ T = TypeVar("T")
 
 
 class Descriptor(HistogramLayer):
-    """Named histograms of an image. Subclass it to make your own.
+    """The base class of the modules that describe an image by named histograms. Subclass it to make your own.
 
-    A subclass keeps each argument of its constructor as an attribute of the same name, and does one of two things.
+    Calling a descriptor gives (N, histograms, bins). Every descriptor takes lists and masks, and can be joined
+    (:class:`Join`), pooled (:class:`Pool2d`) and narrowed (:meth:`select`). With :func:`register`, one of your own can
+    also be saved, and used for a feature store.
 
-    - It declares :meth:`counts`. These run in one pass with those of other descriptors, exactly, on every back end.
-    - It computes anything else in :meth:`describe`, and gives :meth:`all_names` and :meth:`all_widths`.
+    A subclass keeps each argument of its constructor as an attribute of the same name, and does one of two things:
 
-    Either way it takes lists and masks, and can be joined, pooled and selected from. With :func:`register` it can also
-    be saved, and used for a feature store.
+    - It declares :meth:`counts`. These are exact on every back end, and run in one pass with those of other
+      descriptors.
+    - It computes anything else in :meth:`describe`, and overrides :meth:`all_names` and :meth:`all_widths`.
 
     Args:
-        keep: the positions of the histograms that are computed; None is all. See :meth:`select`.
-        temperature: makes each comparison a sigmoid of this width, and so the counts differentiable. It is a share of
-            the full range.
-        learn_temperature: make it a parameter, ``log_temperature``.
-        straight_through: give the hard result, with the gradient of the soft one.
-        mean: float images were normalised as ``(image - mean) / std``, which is undone. It is one number, or one for
-            each channel. uint8 and uint16 images are taken as they are.
-        std: goes with ``mean``.
-        check_values: refuse NaN, infinity, and floats that are no image in [0, 1]. Without the check nothing waits for
-            a device, and an image that holds NaN or infinity gives NaN. Either way, overshoot is clamped.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`select`.
+        temperature: If given, each comparison is a sigmoid of this width, which makes the counts differentiable. It is
+            a share of the full range, so 0.01 is about 2.5 levels of 255. Without it, no gradient passes.
+        learn_temperature: Whether the temperature is trained, as the parameter ``log_temperature``.
+        straight_through: Whether a layer with a temperature gives the hard result, with the gradient of the soft one.
+        mean: If float images were normalised as ``(image - mean) / std``, give both, and the layer undoes that. It is
+            one number, or one for each channel. uint8 and uint16 images are taken as they are.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether to refuse NaN, infinity, and floats too far outside [0, 1] to be an image. Without the
+            check nothing waits for a GPU, and an image that holds NaN or infinity gives NaN. Either way, values a
+            little outside the range are clamped.
 
-    >>> from lbptorch import Code, Count, plane
-    >>> class Brighter(Descriptor):
-    ...     def counts(self):
-    ...         grey = plane("gray")
-    ...         return [Count([Code.of_ones(neighbour > grey for neighbour in grey.ring(8, 2))], "brighter")]
-    >>> Brighter()(torch.rand(2, 3, 16, 16)).shape
-    torch.Size([2, 1, 9])
+    See Also:
+        :func:`plane`, :class:`Code` and :class:`Count`, with which counts are declared.
+
+    Example:
+        >>> import torch
+        >>> from lbptorch import Code, Count, Descriptor, plane
+        >>> class Brighter(Descriptor):
+        ...     def counts(self):  # how many of eight neighbours are brighter than the centre
+        ...         grey = plane("gray")
+        ...         return [Count([Code.of_ones(neighbour > grey for neighbour in grey.ring(8, 2))], "brighter")]
+        >>> Brighter()(torch.rand(2, 3, 16, 16)).shape
+        torch.Size([2, 1, 9])
     """
 
     def __init__(
@@ -68,41 +76,58 @@ class Descriptor(HistogramLayer):
         self.keep = None if keep is None else tuple(int(position) for position in keep)
 
     def forward(self, images: Images, mask: Images | None = None) -> Tensor:
-        """(N, histograms, bins) for a batch or a list, and (histograms, bins) for one (C, H, W) image.
+        """Describe images.
 
-        ``mask`` is (H, W), (N, H, W) or a list, and selects the pixels that are counted.
+        Args:
+            images: A batch (N, C, H, W), one image (C, H, W), or a list of (C, H, W) of any sizes. They are uint8,
+                uint16, or floats in [0, 1], and RGB unless the descriptor takes channels as they are.
+            mask: True at the pixels that are counted, as (H, W), (N, H, W) or a list with one for each image. Their
+                neighbours are read even where the mask is false.
+
+        Returns:
+            The histograms as (N, histograms, bins), without N for one image. They are float32 unless the module has
+            been cast, and hard counts that are not normalised are int64.
         """
         return self._in_own_dtype(self.histograms(images, mask, None))
 
     def describe(self, images: Tensor, mask: Tensor | None) -> Tensor:
-        """All histograms of (N, C, H, W) images under an (N, H, W) bool mask, if :meth:`counts` declares none."""
+        """Compute the histograms in plain torch. Override it for what :meth:`counts` cannot declare.
+
+        Args:
+            images: A batch (N, C, H, W), in the dtype that the caller gave. A list is passed as batches of one size.
+            mask: True at the pixels to count, as (N, H, W), or None for all.
+
+        Returns:
+            All histograms as (N, histograms, bins), also those that :meth:`select` has dropped.
+        """
         raise NotImplementedError(f"{type(self).__name__} must have a method counts() or describe(images, mask)")
 
     def all_names(self) -> list[str]:
-        """The name of each histogram, whether it is kept or not."""
+        """The name of each histogram, including those that :meth:`select` has dropped."""
         return list(self._remembered("names", lambda: [n for count in self._declared() for n in count.names]))
 
     def all_widths(self) -> list[int]:
-        """The number of bins of each histogram, whether it is kept or not."""
+        """The number of bins of each histogram, including those that :meth:`select` has dropped."""
         return [count.bins for count in self._declared() for _ in range(count.grid[0] * count.grid[1])]
 
     @property
     def names(self) -> list[str]:
-        """The name of each histogram."""
+        """The name of each histogram of the output, in order."""
         return self._kept(self.all_names())
 
     @property
     def widths(self) -> list[int]:
-        """How many bins each histogram has. It ends in zeros if that is fewer than ``bins``."""
+        """How many bins each histogram of the output uses. One that uses fewer than ``bins`` ends in zeros."""
         return self._kept(self.all_widths())
 
     @property
     def bins(self) -> int:
+        """The size of the output's last axis: the widest histogram's number of bins, also if that one is not kept."""
         return max(self.all_widths())
 
     @property
     def out_features(self) -> int:
-        """Histograms × bins."""
+        """Histograms × bins: the ``in_features`` of a linear layer that takes the flattened output."""
         return len(self.names) * self.bins
 
     @property
@@ -111,7 +136,19 @@ class Descriptor(HistogramLayer):
         return is_plain and self.temperature is None
 
     def select(self, which: Tensor | Sequence[int | str]) -> Self:
-        """A descriptor that computes only these histograms, given by position or by name."""
+        """Make a descriptor that computes only some of these histograms, and so saves the work for the others.
+
+        Args:
+            which: Positions in the present output, or entries of ``names``, in the order in which they are wanted.
+
+        Returns:
+            A shallow copy, which shares any parameters. This descriptor stays as it is.
+
+        Example:
+            >>> import lbptorch
+            >>> lbptorch.LBPHistogram("rgb").select(["G,B", 0]).names
+            ['G,B', 'R,R']
+        """
         names, positions = self.names, self.keep or range(len(self.names))
         chosen: list[Any] = which.tolist() if isinstance(which, Tensor) else list(which)
         if any(isinstance(one, bool) for one in chosen):  # which would pass for the positions 0 and 1
@@ -153,7 +190,7 @@ class Descriptor(HistogramLayer):
         return listed if self.keep is None else [listed[position] for position in self.keep]
 
     def stored_settings(self) -> dict[str, Any]:
-        """With what :meth:`select` chose, also if the constructor does not take it."""
+        """The settings that rebuild it, with what :meth:`select` chose, even if the constructor lacks ``keep``."""
         return super().stored_settings() | ({} if self.keep is None else {"keep": self.keep})
 
     def _check_keep(self) -> None:
@@ -162,6 +199,7 @@ class Descriptor(HistogramLayer):
 
 
 def side_by_side(histograms: list[Tensor], bins: int, dim: int = 1) -> Tensor:
+    """Concatenate histograms, after padding each with zeros to ``bins``."""
     padded = [part if part.shape[-1] == bins else F.pad(part, (0, bins - part.shape[-1])) for part in histograms]
     return padded[0] if len(padded) == 1 else torch.cat(padded, dim)
 

@@ -10,20 +10,40 @@ from lbptorch.patterns.pattern import Pattern
 
 
 class CLBP(OperatorDescriptor):
-    """Completed LBP (Guo, Zhang and Zhang 2010): the joint histogram of three codes on the circle, for each plane.
+    """Completed LBP (Guo, Zhang and Zhang 2010), which adds contrast and brightness, and suits textures that turn.
 
-    With d for a neighbour less the centre, S is the riu2 code of ``d >= 0``, and M that of ``|d| >=`` the mean of |d|
-    over all pixels that have a code. C is 1 where the centre is at least the image's mean. A pixel's bin is
-    ``(S × (P + 2) + M) × 2 + C``, so the result is (N, scales × planes, 2 (P + 2)²). A turn changes it little.
+    It counts three codes jointly, for P neighbours on a circle. Let d be a neighbour less the centre. S is the riu2
+    code of ``d >= 0``. M is the riu2 code of |d| being at least its mean over all pixels that have a code. C is 1 where
+    the centre is at least the image's mean. A pixel's bin is ``(S × (P + 2) + M) × 2 + C``.
+
+    It takes images and a mask as every :class:`Descriptor` does, and gives (N, radii × planes × cells, 2 (P + 2)²).
 
     Args:
-        space: a space of :func:`convert_color`, or None for the images' own channels. Floats are rounded to 8 bits.
-        points: P; one number, or one for each radius.
-        radius: one, or several. The other arguments are those of :class:`LBPHistogram`.
+        space: The colour space whose planes are described, by its name in :func:`convert_color`. None takes the images'
+            own channels. Floats must lie in [0, 1], and hard counts round them to 8 bits.
+        points: The number of neighbours, P: one number, or one for each radius.
+        radius: The distance of the neighbours in pixels. Several radii give histograms for each.
+        border: ``"valid"`` leaves out the pixels that lack a neighbour. ``"zeros"``, ``"reflect"``, ``"replicate"`` and
+            ``"circular"`` pad the planes instead.
+        grid: The (rows, columns) of cells into which the image is cut, or one number for both. Each cell gets its own
+            histograms.
+        normalize: Whether each histogram is scaled to sum 1. Otherwise it holds numbers of pixels.
+        in_channels: With ``space=None``, how many channels the images have. ``names`` and ``out_features`` need it.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`Descriptor.select`.
+        temperature: If given, each comparison is a sigmoid of this width, as a share of the full range, and gradients
+            reach the images.
+        learn_temperature: Whether the temperature is trained, as the parameter ``log_temperature``.
+        straight_through: Whether a layer with a temperature gives the hard result, with the gradient of the soft one.
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``.
 
-    >>> import torch
-    >>> CLBP(points=(8, 16), radius=(1, 2))(torch.rand(2, 3, 16, 16)).shape
-    torch.Size([2, 2, 648])
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> lbptorch.CLBP(points=(8, 16), radius=(1, 2))(torch.rand(2, 3, 16, 16)).shape
+        torch.Size([2, 2, 648])
     """
 
     def __init__(

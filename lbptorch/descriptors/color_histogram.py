@@ -10,14 +10,33 @@ from lbptorch.engine.values import Value
 
 
 class ColorHistogram(PlaneDescriptor):
-    """(N, components, levels): the share of the pixels in each equal step of each component's full range.
+    """A plain histogram of each colour component. It sees the colours themselves, to which LBP is blind.
 
-    ``space=None`` takes ``in_channels`` bands as they are, and ``normalize=False`` gives counts. With a
-    ``temperature``, each edge between two steps is a sigmoid; that and the rest are as in :class:`Descriptor`.
+    Each component's full range is cut into ``levels`` equal steps. The layer takes images and a mask as every
+    :class:`Descriptor` does, and gives (N, components, levels).
 
-    >>> import torch
-    >>> ColorHistogram("hsv", 16)(torch.rand(2, 3, 8, 8)).shape
-    torch.Size([2, 3, 16])
+    Args:
+        space: The colour space whose planes are described, by its name in :func:`convert_color`. None takes the images'
+            own channels. Floats must lie in [0, 1], and hard counts round them to 8 bits.
+        levels: The number of bins: a power of two from 2 to 256.
+        normalize: Whether each histogram is scaled to sum 1. Otherwise it holds numbers of pixels.
+        in_channels: How many channels the images have. ``space=None`` requires it.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`Descriptor.select`.
+        temperature: If given, each edge between two steps is a sigmoid of this width, as a share of the full range, and
+            gradients reach the images.
+        learn_temperature: Whether the temperature is trained, as the parameter ``log_temperature``.
+        straight_through: Whether a layer with a temperature gives the hard result, with the gradient of the soft one.
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> red = torch.tensor([1.0, 0.0, 0.0]).view(3, 1, 1)
+        >>> lbptorch.ColorHistogram("rgb", 2)(red).tolist()
+        [[0.0, 1.0], [1.0, 0.0], [1.0, 0.0]]
     """
 
     def __init__(

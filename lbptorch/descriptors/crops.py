@@ -25,11 +25,12 @@ def adds_up(features: nn.Module, image: Tensor) -> bool:
 
 
 class SummedCrops:
-    """For a descriptor that :func:`adds_up`, on images with the channels of ``like``.
+    """The histograms of windows as sums of cells, for a descriptor that :func:`adds_up`.
 
-    With ``border="valid"`` a window leaves out the margin that its crop would, and so agrees with it exactly, unless
-    the stride is a quarter of it or less. Then the margin is rounded, which saves three cells in four. With another
-    border, a window reads up to ``halo`` pixels around it, where a crop would make them up.
+    ``like`` is any image with the right channels. With ``border="valid"`` a window leaves out the margin that its crop
+    would, and so agrees with it exactly, unless the stride is a quarter of the window or less. Then the margin is
+    rounded to whole strides, which saves three cells in four. With another border, a window reads up to ``halo`` pixels
+    around it, where a crop would be padded.
     """
 
     def __init__(self, descriptor: Descriptor, like: Tensor, size: Sequence[int], stride: Sequence[int]) -> None:
@@ -45,7 +46,7 @@ class SummedCrops:
 
     @property
     def values_per_window(self) -> int:
-        """In the cells that each further window adds."""
+        """How many more bins must be held for each further window."""
         slides = [self._windows(margins, (0, 0, 0, 0)) for margins, _, _ in self._parts]
         return self.shape.numel() * max(down.cells_per_stride * across.cells_per_stride for down, across in slides)
 

@@ -14,23 +14,31 @@ from lbptorch.descriptors.layer import layers_with_mean
 
 
 class WithTexture(nn.Module):
-    """A backbone's flat features, followed by the batch-normalised square roots of a descriptor's histograms.
+    """A deep network with a texture branch: it joins the network's features and a descriptor's histograms.
 
-    It takes (N, C, H, W) images and gives (N, out_features). The descriptor sees the images as they were, and the
-    backbone sees them normalised with ``mean`` and ``std``, or without those in [0, 1].
+    The output is the backbone's features, flattened, followed by the square roots of the histograms, batch-normalised.
+    The descriptor sees the images without any normalisation. The backbone sees them normalised with ``mean`` and
+    ``std``, or in [0, 1] if there are none.
 
     Args:
-        backbone: any network. A :class:`Backbone` normalises for itself, and so always gets plain images.
-        texture: any descriptor.
-        mean: what the backbone's input is normalised with; by default the descriptor's. Float images must already be
-            normalised so. uint8 and uint16 images are normalised here.
-        std: goes with ``mean``.
-        input_shape: the (C, H, W) of the blank image on which ``out_features`` tries the backbone.
+        backbone: Any network that takes (N, C, H, W). A :class:`Backbone` normalises for itself, and so always gets
+            plain images.
+        texture: Any descriptor. Give it a ``temperature`` if gradients must pass through it.
+        mean: The mean with which the backbone's input is normalised; by default the descriptor's own. Float images must
+            already be normalised so, while uint8 and uint16 images are normalised here.
+        std: The standard deviation that goes with ``mean``.
+        input_shape: The (C, H, W) of the blank image that ``out_features`` passes through the backbone.
 
-    >>> from lbptorch import LBPHistogram
-    >>> features = WithTexture(nn.AdaptiveAvgPool2d(1), LBPHistogram(mapping="riu2"), mean=0.5, std=0.25)
-    >>> features(torch.randn(2, 3, 8, 8)).shape, features.out_features
-    (torch.Size([2, 93]), 93)
+    See Also:
+        :class:`WithBackbone` joins a frozen network to a descriptor, for a head that is fitted in closed form.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> network, texture = torch.nn.AdaptiveAvgPool2d(1), lbptorch.LBPHistogram(mapping="riu2")
+        >>> features = lbptorch.WithTexture(network, texture, mean=0.5, std=0.25)
+        >>> features(torch.randn(2, 3, 8, 8)).shape, features.out_features
+        (torch.Size([2, 93]), 93)
     """
 
     def __init__(
@@ -54,6 +62,7 @@ class WithTexture(nn.Module):
 
     @property
     def out_features(self) -> int:
+        """The width of the output. Finding it runs the backbone once, on a blank image of ``input_shape``."""
         like = next(self.backbone.parameters(), self.norm.weight)
         with torch.no_grad(), evaluating(self.backbone):
             try:
@@ -63,6 +72,14 @@ class WithTexture(nn.Module):
                 raise ValueError(message) from error
 
     def forward(self, images: Tensor) -> Tensor:
+        """Compute the joined features.
+
+        Args:
+            images: A batch (N, C, H, W), as uint8, uint16 or floats. A list is not taken.
+
+        Returns:
+            The features as (N, out_features).
+        """
         if not isinstance(images, Tensor):
             raise TypeError("WithTexture takes a batch as one tensor; resize or crop the images to one size")
         histograms = self.texture(self._as_they_were(images) if self._restores else images)

@@ -14,18 +14,27 @@ from lbptorch.engine.windows import Windows
 
 
 class Join(Descriptor):
-    """The histograms of several descriptors, one after the other. Narrower ones end in zeros.
+    """Several descriptors as one, whose output has the histograms of each in turn.
 
-    The parts run in one pass, and share their colour conversions and whatever else they have in common.
+    The parts run in one pass where they can, and share their colour conversions and whatever else they have in common.
+    The output is (N, histograms, bins) with the bins of the widest part, and narrower histograms end in zeros. Each
+    name begins with its part's colour space, if the part has one.
 
     Args:
-        parts: the descriptors. The name of each histogram begins with its part's colour space.
-        keep: the positions of the histograms that are computed; see :meth:`select`.
-        mean: this, ``std`` and ``check_values`` are those of :class:`Descriptor`, for all the parts at once.
+        parts: The descriptors. One with ``space=None`` needs its ``in_channels``.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`Descriptor.select`.
+        mean: If float images come as ``(image - mean) / std``, give both here or to the parts, and that is undone.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
 
-    >>> from lbptorch import LBPHistogram
-    >>> Join([LBPHistogram("gray"), LBPHistogram("hsv", "within")]).names
-    ['gray Y,Y', 'hsv H,H', 'hsv S,S', 'hsv V,V']
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> both = lbptorch.Join([lbptorch.LBPHistogram("gray"), lbptorch.ColorHistogram("hsv", 16)])
+        >>> both.names, both.widths
+        (['gray Y,Y', 'hsv H', 'hsv S', 'hsv V'], [256, 16, 16, 16])
+        >>> both(torch.rand(2, 3, 16, 16)).shape
+        torch.Size([2, 4, 256])
     """
 
     def __init__(
@@ -55,6 +64,7 @@ class Join(Descriptor):
 
     @property
     def backend(self) -> str:  # type: ignore[override]
+        """The back end of the first part."""
         return self._modules["parts"]._modules["0"].backend  # type: ignore[union-attr, return-value]
 
     def all_names(self) -> list[str]:

@@ -56,15 +56,16 @@ class Declaring(Configured):
         Declaring.reset_parameters(self)
 
     def counts(self) -> Sequence[Count]:
-        """What is counted. It may depend on the module's settings, and on nothing else."""
+        """Declare what is counted, as a list of :class:`Count`. It may depend on the module's settings alone."""
         return ()
 
     def reset_parameters(self) -> None:
+        """Set a learnt temperature back to the value that it started from."""
         if self.log_temperature is not None and self.temperature is not None:
             nn.init.constant_(self.log_temperature, math.log(self.temperature))
 
     def current_temperature(self) -> float | Tensor | None:
-        """The learnt temperature, or the fixed one."""
+        """The temperature now: a scalar tensor if it is learnt, a float if it is fixed, and None for a hard layer."""
         if self.log_temperature is None:
             return self.temperature
         return self.log_temperature.to(torch.promote_types(self.log_temperature.dtype, torch.float32)).exp()
@@ -78,7 +79,7 @@ class Declaring(Configured):
         return super().__getstate__() | {"_known": {}}
 
     def _check_one_mean(self) -> None:
-        """For a layer with parts."""
+        """Refuse a normalisation that both this layer and one of its parts would undo."""
         if self.mean is not None and len(layers_with_mean(self)) > 1:
             raise ValueError(f"give mean and std to this {type(self).__name__} or to its parts, and not to both")
 
@@ -97,7 +98,7 @@ class Declaring(Configured):
         return self.counts()
 
     def _channels(self, images: Images) -> int | None:
-        """Of the images, if the counts depend on that."""
+        """The number of channels of the images if the counts depend on it, and otherwise None."""
         return None
 
     def _revision(self) -> Hashable:
@@ -107,7 +108,7 @@ class Declaring(Configured):
         return self._remembered(("rows", channels), lambda: every_cell(self._counts_for(channels)))
 
     def _rows(self, channels: int | None = None) -> tuple[Row, ...]:
-        """Those that are computed."""
+        """The histograms that are computed, which a selection may have narrowed."""
         return self._all_rows(channels)
 
     def _text(self, images: Images, checks: bool = True) -> str:
@@ -123,19 +124,19 @@ class Declaring(Configured):
 
 
 def layers_with_mean(module: nn.Module) -> list[Declaring]:
-    """Those that undo a normalisation, among a module and its parts."""
+    """The layers that undo a normalisation, among a module and its parts."""
     return [one for one in module.modules() if isinstance(one, Declaring) and one.mean is not None]
 
 
 def _text_of(layer: Declaring, channels: int | None, checks: bool, version: Hashable) -> str:
-    """The ``version`` makes a compiler notice a change of the settings."""
+    """The layer's counts as text. ``version`` is an argument so that a compiler notices a change of the settings."""
     if (text := layer._known.get(key := (channels, checks, version))) is None:
         text = layer._known[key] = to_text(layer._rows(channels), layer._bins_for(channels), checks)
     return text
 
 
 class HistogramLayer(Declaring):
-    """Gives float32, unless the module has been cast, as by ``half()``."""
+    """A layer whose result is histograms. They are float32, unless the module has been cast, as by ``half()``."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -143,13 +144,14 @@ class HistogramLayer(Declaring):
 
     @property
     def is_declared(self) -> bool:
-        """Whether its hard counts are all there is to it, so that they can be run together with others."""
+        """Whether its result is just its declared hard counts, which can run in one pass with those of other layers."""
         return self.temperature is None
 
     def histograms(self, images: Images, mask: Images | None, windows: Windows | None, checks: bool = True) -> Tensor:
-        """As the engine gives them. In ``windows``, the images are one batch.
+        """The result before it is cast, for the layers that wrap this one.
 
-        ``checks`` is False if a layer around this one has ``check_values=False``.
+        With ``windows``, the images are one batch, and the result is (N, histograms, rows, columns, bins). ``checks``
+        is False if a layer around this one has ``check_values=False``.
         """
         images = images if self.mean is None else self._restored(images)
         if self.check_values:
@@ -157,7 +159,7 @@ class HistogramLayer(Declaring):
         return with_nan_passed(self._histograms(images, mask, windows, False), images, self._image_axes)
 
     def _histograms(self, images: Images, mask: Images | None, windows: Windows | None, checks: bool) -> Tensor:
-        """Of images that are not normalised."""
+        """As :meth:`histograms`, for images whose normalisation has been undone."""
         if self.temperature is None:
             return run.histograms(self._text(images, checks), images, mask, self.backend, windows)
 

@@ -25,20 +25,38 @@ _VALUES_AT_ONCE = 2**24
 
 
 class LBPTOP(OperatorDescriptor):
-    """LBP-TOP (Zhao and Pietikäinen 2007): the LBP histograms of the XY, XT and YT planes through each voxel.
+    """LBP on three orthogonal planes (Zhao and Pietikäinen 2007), which describes the texture of a video or a volume.
 
-    It takes (N, C, T, H, W) clips or volumes, one (C, T, H, W), or a list of any sizes, and gives
-    (N, 3 × planes, bins). Only voxels that have all their neighbours are counted. In the XT and YT planes, time runs
-    down the rows. A mask is (H, W) for all frames, (T, H, W), (N, T, H, W), or a list.
+    Each voxel gets an LBP code in the XY, the XT and the YT plane through it, and each of these has its own histogram.
+    In the XT and YT planes, time runs down the rows. Only voxels that have all their neighbours are counted.
+
+    It takes a batch (N, C, T, H, W), one clip (C, T, H, W), or a list of clips of any sizes. A mask is (H, W) for all
+    frames, (T, H, W), (N, T, H, W), or a list. It gives (N, 3 × colour planes, bins) for each radius, mapping and cell.
 
     Args:
-        space: a space of :func:`convert_color`, or None to take the channels as they are.
-        radius: the same in space and in time.
-        grid: of cells in each frame, which last through the clip. The others are as in :class:`LBPHistogram`.
+        space: The colour space whose planes are compared, by its name in :func:`convert_color`. None takes the channels
+            as they are.
+        points: The number of neighbours, P: one number, or one for each radius. The square has 8.
+        radius: The distance of the neighbours, which is the same in pixels and in frames. Several radii give histograms
+            for each.
+        shape: Whether the neighbours lie on a ``"square"`` or on a ``"circle"``.
+        mapping: How codes become bins: ``"none"``, ``"uniform"``, ``"riu2"`` or ``"ri"``, as in :func:`lbp_codes`.
+            Several mappings give histograms for each.
+        grid: The (rows, columns) of cells in each frame, or one number for both. A cell lasts through the whole clip.
+        normalize: Whether each histogram is scaled to sum 1. Otherwise it holds numbers of pixels.
+        in_channels: With ``space=None``, how many channels the images have. ``names`` and ``out_features`` need it.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`Descriptor.select`.
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``.
 
-    >>> layer = LBPTOP(mapping="uniform")
-    >>> layer(torch.rand(2, 3, 10, 16, 16)).shape, layer.names
-    (torch.Size([2, 3, 59]), ['Y XY', 'Y XT', 'Y YT'])
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> layer = lbptorch.LBPTOP(mapping="uniform")
+        >>> layer(torch.rand(2, 3, 10, 16, 16)).shape, layer.names
+        (torch.Size([2, 3, 59]), ['Y XY', 'Y XT', 'Y YT'])
     """
 
     _image_axes = 4
@@ -91,7 +109,7 @@ class LBPTOP(OperatorDescriptor):
         return finished(torch.stack(counts), (self.normalize,))
 
     def _of_clip(self, clip: Tensor, mask: Tensor | None, windows: Windows | None, checks: bool) -> Tensor:
-        """Each frame is an image whose channels are the frames around it, which is only a view."""
+        """The counts of one clip. Each frame is passed as an image whose channels are the frames around it."""
         reach, length, totals = self._reach(), clip.shape[1], []
         step = max(_VALUES_AT_ONCE // clip[:, 0].numel(), 4 * reach)
         for first in range(reach, length - reach, step):

@@ -11,21 +11,25 @@ from lbptorch.kernels.metrics import METRICS
 
 
 class TextureLoss(Configured):
-    """How far soft histograms are from a target's: the mean distance of a histogram from its like.
+    """A loss between the histograms of images and those of a target: the mean distance of corresponding histograms.
 
-    It takes a descriptor's (N, histograms, bins), or a pooling layer's (N, channels, rows, columns), in which the
-    histograms of each window are compared as one. One target may serve the whole batch.
+    It takes what a descriptor or a pooling layer gives, and not images. Give that layer a ``temperature``, or no
+    gradient will reach the images.
 
     Args:
-        metric: ``"intersection"`` (0 to 1), ``"chi2"`` (0 to 2) or another of :func:`pairwise_distance`. For a
-            :class:`ColorHistogram` use ``"earth_mover"`` (0 to 1): how far the values must move, as a share of the
-            range. The others compare bin with bin, and so do not pull at a pixel that is far from all right colours.
-        reduction: ``"mean"`` or ``"sum"`` over the batch, or ``"none"`` for (N,).
-        check_values: refuse NaN, and whatever does not add up as histograms do, such as images. Without the check,
-            nothing waits for a device, and NaN gives NaN.
+        metric: ``"intersection"`` (0 to 1), ``"chi2"`` (0 to 2), or another metric of :func:`pairwise_distance`. For a
+            :class:`ColorHistogram` use ``"earth_mover"`` (0 to 1), which is how far the values must move, as a share of
+            their range. The others compare bin with bin, and so do not pull at a pixel that is far from all the
+            target's colours.
+        reduction: ``"mean"`` or ``"sum"`` over the batch, or ``"none"`` for one loss for each image.
+        check_values: Whether to refuse NaN, and tensors that do not add up as histograms do, such as images. Without
+            the check nothing waits for a GPU, and NaN gives NaN.
 
-    >>> TextureLoss()(torch.tensor([[[1.0, 0.0]]]), torch.tensor([[[0.5, 0.5]]]))
-    tensor(0.5000)
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> lbptorch.TextureLoss()(torch.tensor([[[1.0, 0.0]]]), torch.tensor([[[0.5, 0.5]]]))
+        tensor(0.5000)
     """
 
     def __init__(self, metric: str = "intersection", reduction: str = "mean", *, check_values: bool = True) -> None:
@@ -35,6 +39,16 @@ class TextureLoss(Configured):
         self.metric, self.reduction, self.check_values = metric, reduction, check_values
 
     def forward(self, histograms: Tensor, target: Tensor) -> Tensor:
+        """Compute the loss.
+
+        Args:
+            histograms: A descriptor's (N, histograms, bins), or a pooling layer's (N, channels, rows, columns). In the
+                second, all the histograms of a window are compared as one.
+            target: Of the same shape, or with an N of 1 to serve the whole batch.
+
+        Returns:
+            A scalar, or (N,) if ``reduction`` is ``"none"``.
+        """
         if histograms.ndim not in (3, 4) or target.shape not in (histograms.shape, (1, *histograms.shape[1:])):
             raise ValueError(
                 "a texture loss compares (N, histograms, bins), or pooled maps, with the same shape or with one such "

@@ -13,18 +13,47 @@ from lbptorch.patterns.pattern import Pattern
 
 
 class LTP(FusedOperator, OperatorDescriptor):
-    """Local ternary patterns (Tan and Triggs 2010), which noise in flat areas does not change.
+    """Local ternary patterns (Tan and Triggs 2010): LBP with a threshold, so that noise in flat areas changes no code.
 
-    Each pair of planes gives two histograms: ``upper`` has a 1 where ``neighbour - centre >= threshold``, and
-    ``lower`` where ``neighbour - centre <= -threshold``. The result is (N, 2 × pairs, bins).
+    Each pair of planes gives two histograms. The code of ``upper`` has a 1 where ``neighbour - centre >= threshold``,
+    and that of ``lower`` where ``neighbour - centre <= -threshold``.
+
+    It takes images and a mask as every :class:`Descriptor` does, and gives (N, 2 × pairs, bins) for each radius,
+    mapping and cell.
 
     Args:
-        space: a space of :func:`convert_color`, or None for the images' own channels. Floats are rounded to 8 bits.
-        threshold: in 8-bit levels, whatever the dtype.
-        pairs: this and the other arguments are those of :class:`LBPHistogram`.
+        space: The colour space whose planes are described, by its name in :func:`convert_color`. None takes the images'
+            own channels. Floats must lie in [0, 1], and hard counts round them to 8 bits.
+        threshold: The least difference that sets a bit, in 8-bit levels whatever the dtype.
+        pairs: Which planes give the centre and the neighbours: ``"within"``, ``"all"``, ``"opponent"``, or a list of
+            (centre, neighbour) plane numbers. See :func:`lbp_codes`.
+        points: The number of neighbours, P: one number, or one for each radius. The square has 8.
+        radius: The distance of the neighbours in pixels. Several radii give histograms for each.
+        shape: Whether the neighbours lie on a ``"square"`` or on a ``"circle"``.
+        mapping: How codes become bins: ``"none"``, ``"uniform"``, ``"riu2"`` or ``"ri"``, as in :func:`lbp_codes`.
+            Several mappings give histograms for each.
+        border: ``"valid"`` leaves out the pixels that lack a neighbour. ``"zeros"``, ``"reflect"``, ``"replicate"`` and
+            ``"circular"`` pad the planes instead.
+        grid: The (rows, columns) of cells into which the image is cut, or one number for both. Each cell gets its own
+            histograms.
+        normalize: Whether each histogram is scaled to sum 1. Otherwise it holds numbers of pixels.
+        in_channels: With ``space=None``, how many channels the images have. ``names`` and ``out_features`` need it.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`Descriptor.select`.
+        temperature: If given, each comparison is a sigmoid of this width, as a share of the full range, and gradients
+            reach the images.
+        learn_temperature: Whether the temperature is trained, as the parameter ``log_temperature``.
+        straight_through: Whether a layer with a temperature gives the hard result, with the gradient of the soft one.
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``.
 
-    >>> LTP("rgb", mapping="uniform").names
-    ['R,R upper', 'R,R lower', 'G,G upper', 'G,G lower', 'B,B upper', 'B,B lower']
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> layer = lbptorch.LTP(mapping="uniform")
+        >>> layer(torch.rand(2, 3, 16, 16)).shape, layer.names
+        (torch.Size([2, 2, 59]), ['Y,Y upper', 'Y,Y lower'])
     """
 
     def __init__(

@@ -53,7 +53,7 @@ class Operator(OnPlanes):
         return make_patterns(len(self._components(channels)), *options, self.skip_zero)
 
     def _pair_counts(self, pattern: Pattern, centre: Value, around: Value) -> list[Count]:
-        """For one pair of planes. The pair's name is put before theirs."""
+        """The counts of one pair of planes. The pair's name will be put before their names."""
         return [lbp_count(pattern, centre, around)]
 
     def _counts_for(self, channels: int | None) -> Sequence[Count]:
@@ -90,7 +90,7 @@ class OperatorDescriptor(Operator, PlaneDescriptor):
 
 
 class FusedOperator(Operator, HistogramLayer):
-    """Its bits compare a neighbour with the centre, so the kernels of soft LBP can count them."""
+    """An operator whose bits compare a neighbour with the centre, so that the kernels of soft LBP can count them."""
 
     keep: tuple[int, ...] | None = None
 

@@ -43,7 +43,7 @@ class OnPlanes(Declaring):
         return [str(number) for number in range(channels)]
 
     def _trial_channels(self) -> int | None:
-        """To check the settings with, before the channels of the input are known."""
+        """A number of channels with which to check the settings, if the input's is not known yet."""
         return 1 if self.space is None and self.in_channels is None else None
 
 
@@ -65,7 +65,7 @@ class PlaneDescriptor(OnPlanes, Descriptor):
         self._check_keep()
 
     def counts_of(self, values: Value) -> list[Count]:
-        """Of one plane, whose name is put before theirs."""
+        """Declare the counts of one plane. The plane's name will be put before their names."""
         raise NotImplementedError
 
     @property

@@ -21,6 +21,8 @@ from lbptorch.patterns.pairs import Pairs
 
 
 class Pooling(HistogramLayer):
+    """What the layers share that give the histograms of windows as channels."""
+
     def _set_windows(self, cell_size: int | Sequence[int], stride: int | Sequence[int] | None, ceil_mode: bool) -> None:
         down, across = Windows.of(cell_size, stride)
         self.cell_size, self.ceil_mode = (down.size, across.size), ceil_mode
@@ -37,6 +39,7 @@ class Pooling(HistogramLayer):
 
     @property
     def out_channels(self) -> int:
+        """The channels of the output: the bins of all histograms together, without padding."""
         return sum(self._widths(None))
 
     @overload
@@ -44,14 +47,23 @@ class Pooling(HistogramLayer):
     @overload
     def forward(self, images: Sequence[Tensor], mask: Images | None = None) -> list[Tensor]: ...
     def forward(self, images: Images, mask: Images | None = None) -> Tensor | list[Tensor]:
-        """(N, out_channels, rows, columns); without N for one image, and a list for a list."""
+        """Compute the histograms of each window.
+
+        Args:
+            images: A batch (N, C, H, W), one image (C, H, W), or a list of (C, H, W) of any sizes. They are uint8,
+                uint16, or floats in [0, 1].
+            mask: True at the pixels that are counted, as (H, W), (N, H, W) or a list with one for each image.
+
+        Returns:
+            A map (N, out_channels, rows, columns). There is no N for one image, and a list gives a list.
+        """
         return map_to_maps(self._pooled, images, mask)
 
     def _pooled(self, batch: Tensor, mask: Tensor | None) -> Tensor:
         return self._as_channels(self.histograms(batch, mask, self._windows), batch)
 
     def _as_channels(self, histograms: Tensor, batch: Tensor) -> Tensor:
-        """Of (N, histograms, rows, columns, bins), without the zeros that narrower ones end in."""
+        """Turn (N, histograms, rows, columns, bins) into a map, without the zeros that narrower histograms end in."""
         maps, first = [], 0
         runs = run.untraced(_runs_of_widths, self, self._channels(batch), self._counted._revision())
         for width, length in zip(runs[::2], runs[1::2], strict=True):
@@ -64,26 +76,40 @@ class Pooling(HistogramLayer):
 
 
 def _runs_of_widths(layer: Pooling, channels: int | None, version: Hashable) -> tuple[int, ...]:
+    """The widths as (width, how many in a row, width, …). It is flat, so that a compiler takes it as a constant."""
     return tuple(number for width, same in groupby(layer._widths(channels)) for number in (width, len(list(same))))
 
 
 class Pool2d(Pooling):
-    """Any descriptor's histograms for each window of an image, as channels: (N, out_channels, rows, columns).
+    """A layer that gives any descriptor's histograms for each window of an image, as the channels of a map.
+
+    It takes (N, C, H, W) images and gives (N, out_channels, rows, columns), with as many rows and columns as
+    ``nn.AvgPool2d`` would. The histograms follow each other in the channels, without the zeros that narrower ones end
+    in.
 
     Each pixel's code is computed and counted once, however much the windows overlap. A code near the edge of a window
     reads the pixels beyond it, so the counts of windows that tile an image add up to those of the image. A descriptor
     that has its own :meth:`Descriptor.describe` gets each window as a crop instead.
 
     Args:
-        descriptor: whose histograms follow each other in the channels, without the zeros that narrower ones end in.
-        cell_size: of a window, as one number or as (rows, columns).
-        stride: from one window to the next; by default its size.
-        ceil_mode: as in ``nn.AvgPool2d``, add a last window that is cut short, and so leave out no pixels.
-        mean: this, ``std`` and ``check_values`` are those of :class:`Descriptor`.
+        descriptor: The descriptor to pool. It must not have a ``grid``.
+        cell_size: The size of a window in pixels, as one number or as (rows, columns).
+        stride: The step from one window to the next, in the same form. By default it is ``cell_size``.
+        ceil_mode: Whether to add a last window that is cut short, as ``nn.AvgPool2d`` does, so that no pixel is left
+            out.
+        mean: If float images come as ``(image - mean) / std``, give both here or to the descriptor, and that is undone.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
 
-    >>> from lbptorch import ColorHistogram
-    >>> Pool2d(ColorHistogram("rgb", 4), 16, stride=8)(torch.rand(2, 3, 32, 40)).shape
-    torch.Size([2, 12, 3, 4])
+    See Also:
+        :func:`pool_in_tiles` for an image that is too large to process at once.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> layer = lbptorch.Pool2d(lbptorch.ColorHistogram("rgb", 4), 16, stride=8)
+        >>> layer(torch.rand(2, 3, 32, 40)).shape
+        torch.Size([2, 12, 3, 4])
     """
 
     def __init__(
@@ -119,13 +145,50 @@ class Pool2d(Pooling):
 
 
 class LBPPool2d(CountingOperator, Pooling):
-    """An LBP histogram for each cell, as channels: (N, pairs × bins, H // cell, W // cell), to feed convolutions.
+    """A layer that gives LBP histograms for each cell of an image, as the channels of a map that convolutions can take.
 
-    ``cell_size``, ``stride`` and ``ceil_mode`` are those of :class:`Pool2d`, and the other arguments those of
-    :class:`LBPHistogram`. With ``border="valid"`` the cells lie on the smaller code map.
+    It takes (N, 3, H, W) RGB images and gives (N, pairs × bins, H // cell_size, W // cell_size), unless ``stride`` or
+    ``ceil_mode`` change the last two as in ``nn.AvgPool2d``. The histograms are those of :class:`LBPHistogram`.
 
-    >>> LBPPool2d(8, mapping="riu2")(torch.rand(2, 3, 32, 40)).shape
-    torch.Size([2, 30, 4, 5])
+    Args:
+        cell_size: The size of a window in pixels, as one number or as (rows, columns).
+        space: The colour space whose planes are compared, by its name in :func:`convert_color`. None converts nothing,
+            and takes any channels with any finite values, such as a network's activations.
+        pairs: Which planes give the centre and the neighbours: ``"within"``, ``"all"``, ``"opponent"``, or a list of
+            (centre, neighbour) plane numbers. See :func:`lbp_codes`.
+        stride: The step from one window to the next, in the same form. By default it is ``cell_size``.
+        ceil_mode: Whether to add a last window that is cut short, as ``nn.AvgPool2d`` does, so that no pixel is left
+            out.
+        points: The number of neighbours, P: one number, or one for each radius. The square has 8.
+        radius: The distance of the neighbours in pixels. Several radii give histograms for each.
+        shape: Whether the neighbours lie on a ``"square"`` or on a ``"circle"``.
+        mapping: How codes become bins: ``"none"``, ``"uniform"``, ``"riu2"`` or ``"ri"``, as in :func:`lbp_codes`.
+            Several mappings give histograms for each.
+        border: ``"zeros"``, ``"reflect"``, ``"replicate"`` and ``"circular"`` pad the planes. With ``"valid"``, the
+            cells lie on the smaller map of the pixels that have all their neighbours.
+        skip_zero: Whether to count only the pixels whose centre value is not zero.
+        temperature: If given, each comparison is a sigmoid of this width, as a share of the full range, and gradients
+            reach the images.
+        learn_temperature: Whether the temperature is trained, as the parameter ``log_temperature``.
+        lean: What a soft comparison adds to the neighbour, so that a tie tips towards 1. It is half an 8-bit level by
+            default.
+        straight_through: Whether a layer with a temperature gives the hard result, with the gradient of the soft one.
+        normalize: Whether each histogram is scaled to sum 1. Otherwise it holds numbers of pixels.
+        in_channels: With ``space=None``, how many channels the images have. ``out_channels`` needs it.
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``.
+
+    See Also:
+        :class:`Pool2d` pools any descriptor.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> layer = lbptorch.LBPPool2d(8, mapping="riu2")
+        >>> layer(torch.rand(2, 3, 32, 40)).shape, layer.out_channels
+        (torch.Size([2, 30, 4, 5]), 30)
     """
 
     def __init__(
@@ -174,20 +237,24 @@ class LBPPool2d(CountingOperator, Pooling):
 def pool_in_tiles(
     layer: Pool2d | LBPPool2d, image: LargeImage, *, tile: int = 1024, device: torch.device | str = "cpu"
 ) -> Tensor:
-    """``layer(image)`` for an image that is too large to process at once.
+    """Apply a pooling layer to one very large image, a tile at a time. The result is exactly ``layer(image)``.
 
     Args:
-        layer: that pools hard histograms, which a descriptor declares.
-        image: (C, H, W), as a tensor, a NumPy array or a memory map.
-        tile: about how many pixels a side are read at a time.
-        device: where they are described.
+        layer: A :class:`Pool2d` or an :class:`LBPPool2d`. It must have no temperature, and its descriptor must declare
+            its counts.
+        image: One (C, H, W) image, as a tensor, a NumPy array or a memory map.
+        tile: About how many pixels a side are read at a time.
+        device: Where the tiles are described.
 
     Returns:
-        (out_channels, rows, columns), on the CPU.
+        The map (out_channels, rows, columns), on the CPU.
 
-    >>> layer, image = LBPPool2d(4), torch.rand(3, 20, 30)
-    >>> torch.equal(pool_in_tiles(layer, image, tile=8), layer(image))
-    True
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> layer, image = lbptorch.LBPPool2d(4), torch.rand(3, 20, 30)
+        >>> torch.equal(lbptorch.pool_in_tiles(layer, image, tile=8), layer(image))
+        True
     """
     if not isinstance(layer, Pooling) or not layer._counted.is_declared:
         raise ValueError("pool_in_tiles takes a Pool2d or an LBPPool2d of hard histograms that depend on nearby pixels")

@@ -10,19 +10,30 @@ from lbptorch.descriptors.robust import RobustLBP
 
 
 def color_texture(*, mean: Statistic = None, std: Statistic = None, check_values: bool = True) -> Join:
-    """The default descriptor: :class:`RobustLBP`, and the histograms of red, green and blue.
+    """Make the default descriptor: :class:`RobustLBP`, joined with the histograms of red, green and blue.
 
-    It gives (N, 32, 200) for RGB images of at least 9 pixels a side. It is made to be fitted with jitter, as
-    :class:`ImageClassifier` and :func:`train` do. The arguments are those of :class:`Descriptor`.
+    It is made for a fit that also sees changed copies of the training images, as that of :class:`ImageClassifier` and
+    :func:`train` does.
 
-    >>> color_texture().out_features
-    6400
+    Args:
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+
+    Returns:
+        A descriptor that gives (N, 32, 200) for RGB images of at least 9 pixels a side.
+
+    Example:
+        >>> import lbptorch
+        >>> features = lbptorch.color_texture()
+        >>> len(features.names), features.bins, features.out_features
+        (32, 200, 6400)
     """
     return Join(list(default_features(None).parts), mean=mean, std=std, check_values=check_values)
 
 
 def default_features(bands: int | None) -> Join:
-    """:func:`color_texture`, or its like for ``bands`` that make no picture."""
+    """The default descriptor: :func:`color_texture`, or its counterpart for so many ``bands`` that are not RGB."""
     return Join([RobustLBP(bands), ColorHistogram("rgb" if bands is None else None, 64, in_channels=bands)])
 
 

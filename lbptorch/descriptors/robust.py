@@ -15,21 +15,29 @@ _SIDES, _DIAGONALS = ((0, 1), (-1, 0), (0, -1), (1, 0)), ((-1, 1), (-1, -1), (1,
 class RobustLBP(BandDescriptor):
     """Joint codes of brightness and colour at four scales, which turns, light and compression change little.
 
-    Like :class:`CLBP` and :class:`MRELBP` it counts riu2 codes with their contrast, on planes that are smoothed
-    to suit the radius. It needs no mean of the whole image, so the counts of cells and tiles add up to those of the
-    image. One of its histograms does tell orientation. Images need 9 pixels a side; the histograms of radii 4 and 7 are
-    empty below 11 and 19.
+    It is the main part of the default descriptor, :func:`color_texture`. Like :class:`CLBP` and :class:`MRELBP` it
+    counts riu2 codes together with their contrast, on planes that are smoothed to suit the radius. It needs no mean of
+    the whole image, so the counts of cells and tiles add up to those of the image. One histogram, ``"Y r=2 uniform"``,
+    does tell orientation.
+
+    It takes images and a mask as every :class:`Descriptor` does, and gives (N, 29, 200) for RGB. Images need 9 pixels a
+    side. The histograms of radius 4 are empty below 11 pixels, and those of radius 7 below 19.
 
     Args:
-        in_channels: None for RGB. Otherwise the number of bands, which are taken as they are: their mean stands for
-            the brightness, and each band adds one histogram.
-        normalize: scale each histogram to sum 1.
-        keep: the positions of the histograms to compute; see :meth:`select`.
-        mean: this, ``std`` and ``check_values`` are those of :class:`Descriptor`.
+        in_channels: None for RGB. Otherwise the number of bands, which are taken as they are. Their mean stands for the
+            brightness, which has 10 histograms, and each band adds one.
+        normalize: Whether each histogram is scaled to sum 1. Otherwise it holds numbers of pixels.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`Descriptor.select`.
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``.
 
-    >>> import torch
-    >>> RobustLBP()(torch.rand(2, 3, 32, 32)).shape
-    torch.Size([2, 29, 200])
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> lbptorch.RobustLBP()(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 29, 200])
     """
 
     def counts(self) -> list[Count]:
@@ -45,7 +53,7 @@ class RobustLBP(BandDescriptor):
 
 
 class _Scales:
-    """A plane, ever smoother, in units of ``1 / fineness`` levels. Every step is the mean of four pixels."""
+    """A plane at several degrees of smoothing. Each is the mean of four pixels, rounded to ``1 / fineness`` levels."""
 
     def __init__(self, values: Value, fineness: int = 1) -> None:
         self.fineness, self.sharp = fineness, values.rounded().kept()

@@ -10,19 +10,29 @@ _SIZES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 34, 44, 57, 74, 96)
 
 
 class SurfaceTexture(BandDescriptor):
-    """What a flaw in a surface disturbs, as (N, 12, 16) histograms. It is the default of :class:`DefectDetector`.
+    """Histograms of what a flaw in a surface disturbs. It is the default descriptor of :class:`DefectDetector`.
 
-    Three are binary patterns, which see the weave or grain. The others count how far a pixel, a spot, or a short or
-    long line stands out from its surroundings, how steep the edges are, and how far the colour is from the image's.
-    Images need 15 pixels a side.
+    Three histograms are of binary patterns, which see the weave or grain. The others count how far a pixel, a spot, or
+    a short or long line stands out from its surroundings, how steep the edges are, and how far the colour is from the
+    image's.
+
+    It takes images and a mask as every :class:`Descriptor` does, and gives (N, 12, 16). Images need 15 pixels a side.
 
     Args:
-        in_channels: how many bands an image has, if they are not red, green and blue. Their mean is then taken as grey.
-        keep: and the others, as for :class:`LBPHistogram`.
+        in_channels: None for RGB. Otherwise the number of bands, whose mean is then taken as grey. A single band has no
+            colour, and so gives 11 histograms.
+        normalize: Whether each histogram is scaled to sum 1. Otherwise it holds numbers of pixels.
+        keep: The positions of the histograms to compute, or None for all. See :meth:`Descriptor.select`.
+        mean: If float images come as ``(image - mean) / std``, give both, and the layer undoes that.
+        std: The standard deviation that goes with ``mean``.
+        check_values: Whether NaN, infinity and floats far outside [0, 1] are refused. The check waits for a GPU.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``.
 
-    >>> import torch
-    >>> SurfaceTexture()(torch.rand(2, 3, 32, 32)).shape
-    torch.Size([2, 12, 16])
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> lbptorch.SurfaceTexture()(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 12, 16])
     """
 
     def counts(self) -> list[Count]:

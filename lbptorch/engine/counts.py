@@ -15,12 +15,22 @@ from lbptorch.patterns.mapping import bin_count, check_mapping
 
 
 class Code(NamedTuple):
-    """A bin for every pixel. Make one with :meth:`of_bits`, :meth:`of_ones` or :meth:`of_levels`.
+    """A rule that gives every pixel a bin number. A :class:`Count` makes a histogram of it.
 
-    >>> from lbptorch import plane
-    >>> grey = plane("gray")
-    >>> Code.of_bits([neighbour >= grey for neighbour in grey.ring(8, 1)], "riu2").bins
-    10
+    It is only a description, for :meth:`Descriptor.counts`. Make one with :meth:`of_bits`, :meth:`of_ones` or
+    :meth:`of_levels`, which fill in the fields.
+
+    Attributes:
+        values: The bits, or the one value, that the bin is computed from.
+        mapping: How they become a bin: a mapping of :func:`lbp_codes`, ``"ones"`` or ``"levels"``.
+        bins: The number of bins.
+        ring: The positions of the bits, in their order around the centre.
+
+    Example:
+        >>> import lbptorch
+        >>> grey = lbptorch.plane("gray")
+        >>> lbptorch.Code.of_bits([neighbour >= grey for neighbour in grey.ring(8, 1)], "riu2").bins
+        10
     """
 
     values: tuple[Value, ...]
@@ -30,9 +40,17 @@ class Code(NamedTuple):
 
     @classmethod
     def of_bits(cls, bits: Iterable[Value], mapping: str = "none", ring: Sequence[int] | None = None) -> "Code":
-        """The number that the ``bits`` spell, lowest first, under a mapping of :func:`lbp_codes`.
+        """Make the code whose bin is the binary number that some bits spell, as in LBP.
 
-        ``ring`` lists the bits in their order around the centre, if that is not their own.
+        Args:
+            bits: Comparisons of :class:`Value` objects, with the lowest bit first.
+            mapping: How that number becomes a bin: ``"none"``, ``"uniform"``, ``"riu2"`` or ``"ri"``, as in
+                :func:`lbp_codes`.
+            ring: The positions of the bits in their order around the centre, if that differs from the order of
+                ``bits``. The mappings follow it.
+
+        Returns:
+            The code, which has 2^P bins for P bits unless a mapping merges them.
         """
         listed = tuple(bits)
         check_mapping(mapping, len(listed))
@@ -40,36 +58,53 @@ class Code(NamedTuple):
 
     @classmethod
     def of_ones(cls, bits: Iterable[Value]) -> "Code":
-        """How many of the ``bits`` are 1, such as how many thresholds a value reaches."""
+        """Make the code whose bin is how many of some bits are 1, such as how many thresholds a value reaches.
+
+        Args:
+            bits: At most 64 comparisons of :class:`Value` objects.
+
+        Returns:
+            The code, which has one bin more than there are bits.
+        """
         listed = tuple(bits)
         check_mapping("riu2", len(listed))
         return cls(listed, "ones", len(listed) + 1)
 
     @classmethod
     def of_levels(cls, value: Value, bins: int) -> "Code":
-        """In which of ``bins`` equal steps of the full range a value lies. The outer bins take what lies beyond."""
+        """Make the code whose bin is the step of the full range in which a value lies, as in a plain histogram.
+
+        Args:
+            value: The value. Where it lies beyond the range, the first or the last bin takes it.
+            bins: The number of equal steps.
+
+        Returns:
+            The code.
+        """
         check_count("bins", bins)
         return cls((value,), "levels", int(bins))
 
 
 class Count(NamedTuple):
-    """One histogram, or one for each cell of a grid, as a :class:`Descriptor` declares it.
+    """The declaration of one histogram, or of one for each cell of a grid. :meth:`Descriptor.counts` lists these.
 
     Args:
-        codes: one :class:`Code`, or several that are counted jointly. The bins of the last vary fastest.
-        name: of the histogram.
+        codes: A list of one :class:`Code`, or of several that are counted jointly. The bins of the last vary fastest.
+        name: The name of the histogram.
         border: ``"valid"`` leaves out the pixels whose codes would need values beyond the image. ``"zeros"``,
-            ``"reflect"``, ``"replicate"`` and ``"circular"`` extend the planes.
-        margin: the least number of pixels that ``"valid"`` leaves out at each side.
-        grid: the rows and columns of cells, over the pixels that are left.
-        where: a bit that is 1 at the pixels that are counted.
-        normalize: scale each histogram to sum 1.
-        least_side: of an image. By default one that leaves no pixel to count is refused; from this size on, it gets
-            an empty histogram instead.
+            ``"reflect"``, ``"replicate"`` and ``"circular"`` pad the planes instead.
+        margin: The least number of pixels that ``"valid"`` leaves out at each side.
+        grid: The (rows, columns) of cells, which divide the pixels that are left.
+        where: A bit that is 1 at the pixels that are counted, or None for all.
+        normalize: Whether each histogram is scaled to sum 1.
+        least_side: The least height and width of an image. By default, an image that leaves no pixel to count is
+            refused. From this size on, it gets an empty histogram instead.
 
-    >>> from lbptorch import plane
-    >>> Count([Code.of_levels(plane("hsv", "H"), 16), Code.of_levels(plane("hsv", "S"), 4)], "hue by saturation").bins
-    64
+    Example:
+        >>> from lbptorch import Code, Count, plane
+        >>> hue, saturation = Code.of_levels(plane("hsv", "H"), 16), Code.of_levels(plane("hsv", "S"), 4)
+        >>> Count([hue, saturation], "hue by saturation").bins
+        64
     """
 
     codes: Sequence[Code]
@@ -83,11 +118,12 @@ class Count(NamedTuple):
 
     @property
     def bins(self) -> int:
+        """The number of bins of each histogram, which is the product of the codes' bins."""
         return math.prod([code.bins for code in self.codes])
 
     @property
     def names(self) -> list[str]:
-        """Of its histograms."""
+        """The name of each histogram. With a grid, each ends in its cell, as in ``"edges cell=0,1"``."""
         rows, columns = self.grid
         if rows == columns == 1:
             return [self.name]
@@ -95,6 +131,7 @@ class Count(NamedTuple):
 
     @property
     def values(self) -> list[Value]:
+        """Every :class:`Value` that the codes and ``where`` are made of."""
         return [value for code in self.codes for value in code.values] + ([] if self.where is None else [self.where])
 
 

@@ -14,59 +14,114 @@ _LARGEST_MEDIAN = 15
 
 
 class Value(Node):
-    """A number, or a bit, for every pixel. It is only a description; :func:`plane` gives one to start from.
+    """An expression that has a number, or a bit, at every pixel. Descriptors are declared with these.
 
-    Values can be added, subtracted, scaled by a number, and passed to ``abs``. Comparing them with ``>=``, ``>``,
-    ``<=`` or ``<`` gives a bit, and bits take ``~``, ``&`` and ``|``. A number that is added to or compared with
-    a value is in 8-bit levels, whatever the images' dtype. All of this is computed in integers, without rounding. Only
-    interpolation rounds unasked, and wherever that leaves a comparison in doubt, it is taken as a tie.
+    It is only a description, and holds no pixels. Start from :func:`plane`, and never call the class itself.
 
-    >>> grey = plane("gray")
-    >>> is_edge = abs(grey.at(0, 1) - grey.at(0, -1)) > 10
+    Values can be added, subtracted, multiplied or divided by a number, and passed to ``abs``. Comparing them with
+    ``>=``, ``>``, ``<=`` or ``<`` gives a bit, and bits combine with ``~``, ``&`` and ``|``. A number that is added to
+    or compared with a value is in 8-bit levels, whatever the images' dtype.
+
+    All of this is computed in integers, without rounding. Only interpolation between pixels rounds by itself, and
+    wherever that leaves a comparison in doubt, it is taken as a tie.
+
+    Attributes:
+        name: The last operation of the expression, such as ``"sum"``.
+        arguments: The values and constants that this operation takes.
+
+    See Also:
+        :class:`Code` turns values into bins.
+
+    Example:
+        >>> import lbptorch
+        >>> grey = lbptorch.plane("gray")
+        >>> is_edge = abs(grey.at(0, 1) - grey.at(0, -1)) > 10
+        >>> lbptorch.Code.of_bits([is_edge]).bins
+        2
     """
 
     def at(self, rows: float, columns: float) -> Value:
-        """The value so many rows further down and columns further right. Between pixels it is bilinear."""
+        """Read the value at an offset from each pixel. Between pixels it is interpolated bilinearly.
+
+        Args:
+            rows: How far down, or up if it is negative.
+            columns: How far to the right, or to the left if it is negative.
+
+        Returns:
+            The shifted value.
+        """
         return sampled(self._shifted, sample_at(rows, columns))
 
     def ring(self, points: int = 8, radius: float = 1, shape: str = "circle") -> list[Value]:
-        """The neighbours on a ``"circle"`` or a ``"square"``, from the east and counter-clockwise."""
+        """Read the value at the neighbours around each pixel.
+
+        Args:
+            points: The number of neighbours. The square has 8.
+            radius: Their distance in pixels. On the square it is a whole number.
+            shape: ``"circle"``, which interpolates bilinearly, or ``"square"``.
+
+        Returns:
+            One value for each neighbour, from the east and counter-clockwise.
+        """
         check_ring(shape, points, radius)
         around = samples(shape, points, radius)
         return [sampled(self._shifted, around[bit]) for bit in ring_order(shape, points)]
 
     def box(self, height: int, width: int | None = None) -> Value:
-        """The mean of a window. One of an even size reaches further up and to the left."""
+        """Take the mean of a window around each pixel. One of an even size reaches further up and to the left.
+
+        Args:
+            height: The rows of the window.
+            width: Its columns; by default as many.
+
+        Returns:
+            The exact mean.
+        """
         return self._smoothed(height, 1, 0)._smoothed(height if width is None else width, 0, 1)
 
     def median(self, side: int) -> Value:
-        """The median of a square window, whose side is odd and at most 15."""
+        """Take the median of a square window around each pixel.
+
+        Args:
+            side: The side of the window, which is odd and at most 15.
+
+        Returns:
+            The median.
+        """
         if side not in range(1, _LARGEST_MEDIAN + 1, 2):
             raise ValueError(f"the side of a median must be odd and at most {_LARGEST_MEDIAN}, got {side!r}")
         return self if side == 1 else Value("median", self, int(side))
 
     def image_mean(self, margin: int = 0) -> Value:
-        """The mean over the image, to compare with. A mask does not change it.
+        """Take the mean over the whole image, to compare with. Masks, cells and tiles do not change it.
 
-        With ``border="valid"`` it leaves out ``margin`` pixels at each side, and those at which the value is unknown.
+        Args:
+            margin: With ``border="valid"``, how many pixels at each side are left out. So are those at which the value
+                is unknown, since it would need pixels beyond the image.
+
+        Returns:
+            A value that is the same at every pixel.
         """
         return Value("mean", self, int(margin))
 
     def rounded(self) -> Value:
-        """To the nearest value that the image's own dtype has, with halves going up. Narrow values are quicker."""
+        """Round to the nearest value that the image's dtype has, with halves going up. Later steps get quicker."""
         return Value("rounded", self)
 
     def kept(self) -> Value:
-        """The same, but kept in memory. That is quicker for a costly value that several counts use."""
+        """The same value, but computed once and kept in memory. That is quicker if it is costly and used often."""
         return Value("kept", self)
 
     def is_nonzero(self) -> Value:
+        """A bit that is 1 where the value is not zero, as for the ``where`` of a :class:`Count`."""
         return Value("nonzero", self)
 
     def minimum(self, other: Value | float) -> Value:
+        """The smaller of this value and ``other`` at each pixel. A number is in 8-bit levels."""
         return Value("minimum", self, _value(other))
 
     def maximum(self, other: Value | float) -> Value:
+        """The larger of this value and ``other`` at each pixel. A number is in 8-bit levels."""
         return Value("maximum", self, _value(other))
 
     def __add__(self, other: Value | float) -> Value:
@@ -130,15 +185,22 @@ class Value(Node):
 
 
 def plane(space: str | None = "gray", component: int | str = 0, channels: int | None = None) -> Value:
-    """One plane of an image, as a :class:`Value` to declare a descriptor with.
+    """Name one colour plane of the image, as the :class:`Value` from which a descriptor's declaration starts.
 
     Args:
-        space: a space of :func:`convert_color`, or None for the image's own channels.
-        component: its number, or its name, such as ``"V"``.
-        channels: with ``space=None``, how many an image must have.
+        space: A colour space of :func:`convert_color`, or None for the image's own channels.
+        component: The plane's number from 0, or in a colour space its name, such as ``"V"``.
+        channels: With ``space=None``, how many channels an image must have; by default any number.
 
-    >>> saturation = plane("hsv", "S")
-    >>> bits = [neighbour >= saturation for neighbour in saturation.ring(8, 2)]
+    Returns:
+        The plane, whose full range is 0 to 255 levels.
+
+    Example:
+        >>> import lbptorch
+        >>> saturation = lbptorch.plane("hsv", "S")
+        >>> bits = [neighbour >= saturation for neighbour in saturation.ring(8, 2)]
+        >>> lbptorch.Code.of_bits(bits, "uniform").bins
+        59
     """
     if space is None:
         if isinstance(component, str) or component < 0:
@@ -151,7 +213,7 @@ def plane(space: str | None = "gray", component: int | str = 0, channels: int | 
 
 
 def spread_of(values: Iterable[Value]) -> Value:
-    """The greatest less the least."""
+    """The greatest of the values less the least."""
     listed = list(values)
     return abs(Value("maximum", *listed) - Value("minimum", *listed))  # abs says that it cannot be negative
 

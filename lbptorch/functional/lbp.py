@@ -56,35 +56,51 @@ def lbp_codes(
     straight_through: bool = False,
     check_values: bool = True,
 ) -> Tensor | list[Tensor]:
-    """The LBP code of every pixel. A bit is 1 where the neighbour is at least the centre.
+    """Compute the Local Binary Pattern (LBP) code of every pixel.
+
+    A code describes the texture around a pixel. It has one bit for each neighbour, which is 1 where that neighbour is
+    at least as large as the pixel at the centre. The planes are taken as they are; :class:`LBP` converts colours first.
 
     Args:
-        planes: (N, C, H, W), (C, H, W) or a list of (C, H, W), with any channels and any finite values.
-        pairs: which planes give the centre and the neighbours: ``"within"``, ``"all"``, ``"opponent"``
-            or a list of (centre, neighbour).
-        points: how many neighbours; the square has 8.
-        radius: their distance in pixels; a whole number on the square.
-        shape: ``"square"`` (weights 1 2 4 / 8 . 16 / 32 64 128), or ``"circle"`` (bit 0 east, then
-            counter-clockwise, bilinear).
-        mapping: ``"none"``, ``"uniform"``, ``"riu2"`` or ``"ri"``.
-        border: ``"valid"`` drops pixels without a full neighbourhood; ``"zeros"``, ``"reflect"``,
-            ``"replicate"`` and ``"circular"`` keep the size.
-        backend: ``"auto"``, ``"numba"``, ``"triton"`` or ``"reference"``. All give the same result.
-        temperature: makes each bit ``sigmoid((neighbour - centre + lean) / temperature)`` and the result
-            differentiable. It is a share of the full range for uint8 and uint16, and in the planes' own
-            units otherwise.
-        lean: tips a soft tie towards 1, as a hard one is; half the step between values.
-        straight_through: return the hard result, with the gradient of the soft one.
-        check_values: refuse NaN and infinity. Without the check nothing waits for a device, and an image that holds
-            them gives NaN, unless the result is of integers.
+        planes: A batch (N, C, H, W), one image (C, H, W), or a list of (C, H, W) of any sizes. There may be any number
+            of channels, with any finite values.
+        pairs: Which planes give the centre and the neighbours. ``"within"`` pairs each plane with itself. ``"all"``
+            takes every pair, in the order (0, 0), (0, 1), … (1, 0), …. ``"opponent"`` takes those whose centre plane is
+            not the later one. A list of (centre, neighbour) plane numbers takes just those.
+        points: The number of neighbours, P. The square has 8.
+        radius: The distance of the neighbours in pixels. On the square it is a whole number.
+        shape: ``"square"``, whose bits weigh ``1 2 4 / 8 . 16 / 32 64 128`` row by row; or ``"circle"``, whose bit 0
+            lies to the east, with the others counter-clockwise and interpolated bilinearly.
+        mapping: How codes are numbered. ``"none"`` keeps all 2^P. ``"uniform"`` numbers those whose ones form a single
+            run, and gives all others one number, which makes P(P − 1) + 3. ``"riu2"`` also ignores where the run
+            begins, which makes P + 2. ``"ri"`` gives one number to all the rotations of a code: 36 for P = 8.
+        border: ``"valid"`` leaves out the pixels that lack a neighbour. ``"zeros"``, ``"reflect"``, ``"replicate"`` and
+            ``"circular"`` pad the planes, and so keep their size.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"`` (CPU), ``"triton"`` (CUDA) or ``"reference"``
+            (plain torch). Hard results are the same on all.
+        temperature: If given, each bit is ``sigmoid((neighbour - centre + lean) / temperature)``, and the result is
+            differentiable. It is a share of the full range for uint8 and uint16, and otherwise in the planes' own
+            units.
+        lean: Tips a soft tie towards 1, where a hard tie lies. It should be half the step between two values; the
+            default is half an 8-bit level.
+        straight_through: With a temperature, whether to give the hard result, with the gradient of the soft one.
+        check_values: Whether NaN and infinity are refused. Without the check nothing waits for a GPU, and an image that
+            holds them gives NaN, unless the result is of integers.
 
     Returns:
-        (N, pairs, H', W'), or a list for a list, as the smallest of uint8, int32 and int64 that fits. With a
-        temperature, each pixel has its expected code, as a float.
+        The codes as (N, pairs, H', W'), without N for one image, and as a list for a list. H' and W' are H and W, less
+        ``2 * ceil(radius)`` if the border is ``"valid"``. The dtype is the smallest of uint8, int32 and int64 that
+        fits. With a temperature, each pixel has its expected code, as a float.
 
-    >>> import torch
-    >>> lbp_codes(torch.tensor([[[150, 137, 137], [145, 144, 144], [149, 144, 144]]])).item()
-    249
+    See Also:
+        :func:`lbp_histogram` counts the codes without storing them, and :func:`lbp_variance` measures their contrast.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> patch = torch.tensor([[[150, 137, 137], [145, 144, 144], [149, 144, 144]]])
+        >>> lbptorch.lbp_codes(patch).item()  # 1 + 8 + 16 + 32 + 64 + 128
+        249
     """
     check_softness(temperature, straight_through)
 
@@ -118,20 +134,51 @@ def lbp_histogram(
     normalize: bool = True,
     check_values: bool = True,
 ) -> Tensor:
-    """Histograms of the codes of :func:`lbp_codes`, which describes the arguments they share.
+    """Count how often each Local Binary Pattern occurs in each image.
+
+    The codes are those of :func:`lbp_codes`, which explains the pairs, shapes and mappings. They are counted as they
+    are computed, so no code map is stored.
 
     Args:
-        mask: (H, W), (N, H, W) or a list; it selects centres, and neighbours are still read.
-        grid: rows and columns of cells, each with its own histogram.
-        skip_zero: count only the centres that are not zero.
-        normalize: scale each histogram to sum 1; an empty one stays zero. Otherwise hard counts are int64.
+        planes: A batch (N, C, H, W), one image (C, H, W), or a list of (C, H, W) of any sizes. There may be any number
+            of channels, with any finite values.
+        mask: True at the pixels that are counted, as (H, W), (N, H, W) or a list. Their neighbours are read even where
+            the mask is false.
+        pairs: Which planes give the centre and the neighbours: ``"within"``, ``"all"``, ``"opponent"``, or a list of
+            (centre, neighbour) plane numbers.
+        points: The number of neighbours, P. The square has 8.
+        radius: The distance of the neighbours in pixels. On the square it is a whole number.
+        shape: Whether the neighbours lie on a ``"square"`` or on a ``"circle"``.
+        mapping: How codes become bins: ``"none"``, ``"uniform"``, ``"riu2"`` or ``"ri"``.
+        border: ``"valid"`` leaves out the pixels that lack a neighbour. ``"zeros"``, ``"reflect"``, ``"replicate"`` and
+            ``"circular"`` pad the planes, and so keep their size.
+        backend: The kernels that do the work: ``"auto"``, ``"numba"`` (CPU), ``"triton"`` (CUDA) or ``"reference"``
+            (plain torch). Hard results are the same on all.
+        grid: The (rows, columns) of cells into which the image is cut, or one number for both. Each cell gets its own
+            histograms.
+        skip_zero: Whether to count only the pixels whose centre value is not zero.
+        temperature: If given, each bit is ``sigmoid((neighbour - centre + lean) / temperature)``, and the result is
+            differentiable. It is a share of the full range for uint8 and uint16, and otherwise in the planes' own
+            units.
+        lean: Tips a soft tie towards 1, where a hard tie lies. It should be half the step between two values; the
+            default is half an 8-bit level.
+        straight_through: With a temperature, whether to give the hard result, with the gradient of the soft one.
+        normalize: Whether each histogram is scaled to sum 1; an empty one stays zero. Otherwise hard counts are int64.
+        check_values: Whether NaN and infinity are refused. Without the check nothing waits for a GPU, and an image that
+            holds them gives NaN, unless the result is of integers.
 
     Returns:
-        (N, pairs × cells, bins), with the cells of a pair together; without N for one (C, H, W) image.
+        The histograms as (N, pairs × cells, bins), with the cells of a pair together. There is no N for one image.
 
-    >>> import torch
-    >>> lbp_histogram(torch.rand(2, 3, 16, 16), pairs="all", mapping="uniform").shape
-    torch.Size([2, 9, 59])
+    See Also:
+        :class:`LBPHistogram` is the layer, which also converts colours and takes several radii.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> found = lbptorch.lbp_histogram(torch.rand(2, 3, 16, 16), pairs="all", mapping="uniform")
+        >>> found.shape, round(found[0, 0].sum().item(), 4)
+        (torch.Size([2, 9, 59]), 1.0)
     """
     check_softness(temperature, straight_through)
     channels, cells = channels_of(planes), per_axis("grid", grid)
@@ -154,14 +201,14 @@ def lbp_histogram(
 
 
 def neighbours(pattern: Pattern, around: Value) -> list[Value]:
-    """From bit 0 upwards."""
+    """The pattern's neighbours in the plane ``around``, from bit 0 upwards."""
     found = [sampled(around.at, sample) for sample in pattern.samples]
     is_shared = len(set(pattern.neighbours)) < pattern.pair_count
     return [one.kept() if is_shared and one.name == "mix" else one for one in found]
 
 
 def pattern_count(pattern: Pattern, bits: Sequence[Value], centre: Value) -> Count:
-    """Of one bit for each of its :func:`neighbours`."""
+    """The count of the code that ``bits`` spell, given one bit for each of the pattern's :func:`neighbours`."""
     code = Code.of_bits(bits, pattern.mapping, ring_order(pattern.shape, pattern.points))
     where = centre.is_nonzero() if pattern.skip_zero else None
     return Count([code], border=pattern.border, margin=pattern.margin, where=where)

@@ -1,4 +1,4 @@
-"""The steps around every soft result: its settings, the check of its images, and its hard twin."""
+"""What every soft result goes through: checking its settings and images, and the straight-through estimate."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -65,6 +65,7 @@ def soft_maps(text: str, batch: Tensor, softness: Softness, backend: str) -> Ten
 
 
 def _admitted(text: str, batch: Tensor) -> Tensor:
+    """The batch, checked. Floats are also clamped to [0, 1], unless the counts only compare them with each other."""
     if not batch.is_floating_point():
         return batch
     takes_any_range, checks = run.untraced(_demands, text)
@@ -79,6 +80,7 @@ def _admitted(text: str, batch: Tensor) -> Tensor:
 
 
 def _demands(text: str) -> tuple[bool, bool]:
+    """Whether the counts take floats of any range, and whether values are to be checked."""
     counts = declared(text)
     return counts.spaces == {None} and all(counts.compare_only), counts.checks
 

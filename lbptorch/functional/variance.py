@@ -22,14 +22,29 @@ def lbp_variance(
 def lbp_variance(
     planes: Images, *, points: int = 8, radius: float = 1, shape: str = "square", border: str = "valid"
 ) -> Tensor | list[Tensor]:
-    """The variance of each pixel's neighbours: scikit-image's ``"var"``, but 0 where that gives NaN.
+    """Compute the variance of each pixel's neighbours, which is the local contrast that LBP codes ignore.
 
-    The arguments are those of :func:`lbp_codes`. The result is (N, C, H', W'), in the planes' own units
-    squared, and differentiable.
+    It is the method ``"var"`` of scikit-image's ``local_binary_pattern``, but gives 0 where that gives NaN. The centre
+    itself is not part of it. The result is differentiable.
 
-    >>> import torch
-    >>> lbp_variance(torch.tensor([[[0, 0, 0], [0, 9, 4], [4, 4, 4]]])).item()
-    4.0
+    Args:
+        planes: A batch (N, C, H, W), one image (C, H, W), or a list of (C, H, W) of any sizes. There may be any number
+            of channels, with any finite values.
+        points: The number of neighbours, P. The square has 8.
+        radius: The distance of the neighbours in pixels. On the square it is a whole number.
+        shape: Whether the neighbours lie on a ``"square"`` or on a ``"circle"``.
+        border: ``"valid"`` leaves out the pixels that lack a neighbour. ``"zeros"``, ``"reflect"``, ``"replicate"`` and
+            ``"circular"`` pad the planes, and so keep their size.
+
+    Returns:
+        The variances as (N, C, H', W'), in the planes' own units squared, and of the size that :func:`lbp_codes` gives.
+        They are float64 for float64, and otherwise float32. There is no N for one image, and a list gives a list.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> lbptorch.lbp_variance(torch.tensor([[[0, 0, 0], [0, 9, 4], [4, 4, 4]]])).item()
+        4.0
     """
 
     def measure(batch: Tensor, _: object) -> Tensor:

@@ -25,17 +25,28 @@ class _Rows(NamedTuple):
 
 
 def export(store: PathLike | FeatureStore, out: PathLike) -> list[Path]:
-    """Write a store's rows with their paths and labels, and a named column for each bin. Padding is left out.
+    """Write a feature store as one table, for tools that do not know lbptorch.
 
-    The suffix of ``out`` gives the format: ``.parquet``, ``.csv``, or ``.npy``. The last holds the (rows, columns)
-    values alone, so ``NAME.rows.csv`` and ``NAME.columns.csv`` are written beside it. Memory does not grow with the
-    store. A file that is there already is replaced only if it is an earlier export.
+    Each image is a row with its ``path``, its ``label`` and a column for each bin, named like ``"hsv H,H bin 3"``. The
+    zeros that pad narrower histograms are left out. Memory does not grow with the store.
+
+    Args:
+        store: A :class:`FeatureStore`, or the path of its folder.
+        out: The file to write, whose suffix gives the format: ``.parquet`` (which needs the extra ``parquet``),
+            ``.csv`` or ``.npy``. The last holds the (rows, columns) values alone, so ``NAME.rows.csv`` and
+            ``NAME.columns.csv`` are written beside it. A file that exists is replaced only if it is an earlier export.
 
     Returns:
         The files that were written.
 
     Example:
-        ``lbptorch.export("store", "features.parquet")``
+        >>> import numpy as np
+        >>> import lbptorch
+        >>> _ = lbptorch.extract("photos", "store", lbptorch.LBPHistogram("gray"))
+        >>> [file.name for file in lbptorch.export("store", "table.npy")]
+        ['table.npy', 'table.rows.csv', 'table.columns.csv']
+        >>> np.load("table.npy").shape
+        (27, 256)
     """
     path = writable_file(out)
     if (suffix := path.suffix.lower()) not in _FORMATS:

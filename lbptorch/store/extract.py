@@ -31,6 +31,15 @@ _OF_READING = ("bands", "value_range", "depth")
 
 
 class Extraction(NamedTuple):
+    """What :func:`extract` did.
+
+    Attributes:
+        rows: How many rows the store has now.
+        computed: How many of them this run computed. The others were there already.
+        failures: The ``path`` and the ``cause`` of each image that has no row.
+        removed: How many rows were dropped, since their images are no longer among those given.
+    """
+
     rows: int
     computed: int
     failures: list[dict[str, str]]
@@ -48,18 +57,40 @@ def extract(
     progress: bool = False,
     **opening: Any,
 ) -> Extraction:
-    """Describe the images of any source into the store ``out``, doing only those that are new or changed.
+    """Describe any number of images into a feature store, which is a folder that holds their histograms.
 
-    It can be stopped at any moment and run again. An image that cannot be used is reported and gets no row. A source
-    that fails, as with a dropped connection or a cut-off shard, raises an ``OSError`` and leaves the store as it was.
+    A second run does only the images that are new or changed, and drops the rows of those that are gone. A run can be
+    stopped at any moment and started again. An image that cannot be used gets no row, and is listed in the result.
 
     Args:
-        images: whatever :func:`open_dataset` takes or gives.
-        features: the descriptor; by default that of the store, or :func:`color_texture` for a new one.
-        device: by default the ``fabric``'s, or else the current CUDA device if there is one.
-        prune: allow a run that removes more than half of the stored rows.
-        fabric: a launched ``lightning.Fabric``, to share the work among its processes.
-        opening: keywords of :func:`open_dataset`. The store remembers all but the layout and workers for a rerun.
+        images: Whatever :func:`open_dataset` takes or gives.
+        out: The store's folder. It must be new, empty, or a store of these images.
+        features: A descriptor without parameters. By default it is the store's own, or :func:`color_texture` for a new
+            store.
+        device: Where the work is done. By default that is the device of the ``fabric``, or else the current CUDA device
+            if there is one.
+        prune: Whether to allow a run that removes more than half of the stored rows.
+        fabric: A launched ``lightning.Fabric``, to share the work among its processes. Each of them must make this
+            call.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+        **opening: Keywords of :func:`open_dataset`. The store remembers ``exclude``, ``columns``, ``bands``,
+            ``value_range`` and ``depth`` for the next run.
+
+    Returns:
+        A named tuple of the store's ``rows``, how many were ``computed`` and ``removed``, and the ``failures``.
+
+    Raises:
+        OSError: If the source itself fails, as with a dropped connection or a cut-off shard. The store stays as it was.
+
+    See Also:
+        :class:`FeatureStore` reads the store. :func:`train`, :func:`search_store` and :func:`export` take it too.
+
+    Example:
+        >>> import lbptorch
+        >>> lbptorch.extract("photos", "store", lbptorch.LBPHistogram("gray"))
+        Extraction(rows=27, computed=27, failures=[], removed=0)
+        >>> lbptorch.extract("photos", "store").computed
+        0
     """
     processes, folder = fabric or OneProcess(), writable_folder(out)
     device = chosen_device(getattr(fabric, "device", None) if device is None else device)

@@ -37,12 +37,29 @@ _CROP = re.compile(r"(.*)#(-?\d+),(-?\d+)", re.DOTALL)
 
 
 class FeatureStore(Dataset[tuple[Tensor, int]]):
-    """The result of :func:`extract`. Features stay on disk until they are asked for.
+    """The histograms that :func:`extract` wrote to a folder. They stay on disk until they are asked for.
 
-    As a Dataset it gives a row's (histograms, bins) features and its class number, which is -1 without a label.
+    The store has one row for each image, kept in files of about 1,000 rows that are called shards. It is a torch
+    Dataset of (features, class number). The features are (histograms, bins) float32, and the class number is -1 without
+    a label.
+
+    Args:
+        path: The store's folder. Its extraction must have finished.
+
+    Attributes:
+        manifest: The content of ``manifest.json``, which lists the store's settings and shards.
 
     Example:
-        ``DataLoader(FeatureStore("store"), batch_size=256, shuffle=True)``
+        >>> import torch
+        >>> import lbptorch
+        >>> from torch.utils.data import DataLoader
+        >>> _ = lbptorch.extract("photos", "store", lbptorch.LBPHistogram("gray"))
+        >>> store = lbptorch.FeatureStore("store")
+        >>> len(store), store.classes
+        (27, ['brick', 'grass', 'gravel'])
+        >>> features, labels = next(iter(DataLoader(store, batch_size=8, shuffle=True)))
+        >>> features.shape
+        torch.Size([8, 1, 256])
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -65,19 +82,21 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
 
     @cached_property
     def classes(self) -> list[str]:
-        """The name of each class number, in one spelling."""
+        """The name of each class number."""
         return [name for name in self.manifest["classes"] if name not in self._spellings]
 
     @cached_property
     def descriptor(self) -> Descriptor:
+        """The descriptor that made the rows. Use it to describe queries."""
         return from_settings(self.manifest["descriptor"])
 
     @cached_property
     def collection(self) -> Collection:
-        """The path, label, split and group of each row. It gives the images too, if ``has_images``."""
+        """The path, label, split and group of every row, in memory. It can decode the images too, if ``has_images``."""
         return self._collection_of([item for listed in self.manifest["shards"] for item in self._items(listed)])
 
     def collection_at(self, rows: Sequence[int]) -> Collection:
+        """As ``collection``, for only these ``rows``."""
         return self._collection_of(self.items_at(rows))
 
     def _collection_of(self, items: list[Item]) -> Collection:
@@ -91,28 +110,36 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
 
     @property
     def has_images(self) -> bool:
-        """Whether they came from a URL, or from a path that is still there, and not from a program."""
+        """Whether the images can be read again: they came from a URL or from a path that still exists."""
         root = self.manifest["root"]
         return bool(root) and (is_url(root) or Path(root).exists())
 
     def items_at(self, rows: Sequence[int]) -> list[Item]:
-        """As in ``collection``, which takes seconds for a million rows."""
+        """Look up the images of some rows, without building ``collection``, which takes seconds for a million.
+
+        Args:
+            rows: The row numbers.
+
+        Returns:
+            A record for each, with its ``path``, ``label``, ``split`` and ``group``.
+        """
         places = [self._place(row) for row in rows]
         own = {number: self._items(self.manifest["shards"][number]) for number in {number for number, _ in places}}
         return [own[number][row] for number, row in places]
 
     @property
     def reading(self) -> Reading:
-        """How the images were read, and so how queries are."""
+        """Which bands of the files were used and how their values were scaled. Queries are read in the same way."""
         return from_settings(self.manifest["reading"])
 
     @property
     def resizing(self) -> tuple[Step, ...]:
+        """The steps, such as a resize, that the images went through before they were described."""
         return tuple(self.manifest["resizing"])
 
     @cached_property
     def contents(self) -> list[str]:
-        """For each row, a digest that is equal for copies of one image. Version 1 has only a short one, of the file."""
+        """For each row, a digest that is equal for the copies of an image. It reads the whole store."""
         return [
             record.content or f"{record.checksum} {digest(row)}"
             for shard in map(self._shard, self.manifest["shards"])
@@ -121,11 +148,11 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
 
     @property
     def failures(self) -> list[dict[str, str]]:
-        """The ``path`` and ``cause`` of each image that has no row."""
+        """The ``path`` and the ``cause`` of each image that could not be used, and so has no row."""
         return self.manifest["failures"]
 
     def check_whole(self) -> None:
-        """Refuse to be scored while images are missing."""
+        """Raise a ``ValueError`` if there are ``failures``, since a score would leave those images out."""
         if self.failures:
             first = self.failures[0]
             raise ValueError(
@@ -134,17 +161,24 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
             )
 
     def shards(self) -> Iterator[Tensor]:
-        """The (rows, histograms, bins) features of each shard in turn, mapped from disk."""
+        """Yield the (rows, histograms, bins) features of each shard in turn, mapped from disk."""
         return (self._shard(listed).features for listed in self.manifest["shards"])
 
     def labelled_shards(self) -> Iterator[tuple[list[Item], Tensor]]:
-        """As :meth:`shards`, each with the items of its rows."""
+        """As :meth:`shards`, but yield (items, features), with a record of each row as :meth:`items_at` gives it."""
         for listed in self.manifest["shards"]:
             shard = self._shard(listed)
             yield self._items(listed, shard), shard.features
 
     def features(self, rows: Tensor | Sequence[int] | None = None) -> Tensor:
-        """These rows, or all, in memory."""
+        """Read rows into memory. Only the shards that hold them are opened.
+
+        Args:
+            rows: The row numbers, in any order; by default all.
+
+        Returns:
+            Their features as (rows, histograms, bins) floats.
+        """
         wanted = torch.arange(len(self)) if rows is None else torch.as_tensor(rows)
         if wanted.dtype == torch.bool:  # which would pass for the rows 0 and 1
             raise TypeError("features takes the numbers of rows, and not a mask; pass mask.nonzero().flatten()")
@@ -161,7 +195,17 @@ class FeatureStore(Dataset[tuple[Tensor, int]]):
     def nearest(
         self, x: Tensor, k: int, *, metric: str = "intersection", exclude: Tensor | Sequence[int] | None = None
     ) -> Neighbours:
-        """As :func:`nearest` against all rows, on x's device, with one shard in memory at a time."""
+        """Find the rows that are nearest to each query, exactly, with one shard in memory at a time.
+
+        Args:
+            x: The queries as (Q, histograms, bins). The search runs on their device.
+            k: The number of hits for each query.
+            metric: A metric of :func:`pairwise_distance`.
+            exclude: For each query, one row that must not be a hit, such as its own.
+
+        Returns:
+            A named tuple of ``distances`` and ``indices``, each (Q, k) with the nearest first.
+        """
 
         def search(queries: Tensor, wanted: int) -> Iterator[Hits]:
             first = 0

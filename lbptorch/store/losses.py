@@ -17,7 +17,7 @@ Listing = Sequence[dict[str, Any]]  # the manifest's entries for some shards
 
 
 def check_same_images(folder: Path, manifest: dict[str, Any], root: str, is_a_dataset: bool) -> None:
-    """Where that cannot be told from the places, it is told from the images, once they have been read."""
+    """Refuse images from another place, unless they may have moved. Then :func:`removed_rows` compares them later."""
     before = manifest["root"]
     if not before or not root:
         may_be_the_same = not before and is_a_dataset  # an ImageFolder is now known by its files
@@ -30,7 +30,7 @@ def check_same_images(folder: Path, manifest: dict[str, Any], root: str, is_a_da
 
 
 def check_listed(folder: Path, earlier: Listing, source: Collection | Stream, prune: bool) -> None:
-    """Before the work, from the names of the files or archives."""
+    """Refuse to lose most rows before any work is done, as far as the names of the files or archives show it."""
     if isinstance(source, Collection):
         lost = _missing(_paths(folder, earlier), (item.name for item in source.items)).sum()
         _check_mostly_kept(folder, earlier, int(lost), prune)
@@ -44,7 +44,7 @@ def check_listed(folder: Path, earlier: Listing, source: Collection | Stream, pr
 def removed_rows(
     folder: Path, earlier: Listing, listing: Listing, failures: Iterable[str], is_same_place: bool, prune: bool
 ) -> int:
-    """Only after the work is it known which of the images could be read, and what they hold."""
+    """Count the rows whose images are gone, and refuse to lose most. Only the finished work shows both for certain."""
     before, after = ({shard["file"] for shard in shards} for shards in (earlier, listing))
     if not (gone := [shard for shard in earlier if shard["file"] not in after]):
         return 0
@@ -69,7 +69,7 @@ def _check_mostly_kept(folder: Path, earlier: Listing, lost: int, prune: bool) -
 
 
 def _missing(before: Iterable[object], after: Iterable[object]) -> NDArray[np.bool_]:
-    """By their hashes, which take a tenth of the memory."""
+    """Which of ``before`` are not in ``after``. Their hashes are compared, which take a tenth of the memory."""
     hashes = (np.fromiter(map(hash, values), np.int64) for values in (before, after))
     return np.isin(next(hashes), next(hashes), invert=True)
 

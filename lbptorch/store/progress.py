@@ -36,7 +36,7 @@ def soundness(folder: Path, manifest: dict[str, Any]) -> IsSound:
 
 
 def finished_run(reader: Reader, run: Sequence[Item], scaling: Any, is_sound: IsSound) -> Done | None:
-    """Files that have not changed give a shard of a name that is known beforehand."""
+    """What an earlier run made of these files, if they are unchanged: their stamps give the name of their shard."""
     if not isinstance(reader, Files):
         return None
     file = shard_name([record_of(sample.item, sample.stamp) for sample in reader.read(run)], scaling)
@@ -45,7 +45,7 @@ def finished_run(reader: Reader, run: Sequence[Item], scaling: Any, is_sound: Is
 
 
 def receipt_name(identity: Any) -> str:
-    """An archive does not show what it holds, so finishing one leaves a file that says so."""
+    """The file that marks an archive as finished. Its shards' names cannot be known without reading it."""
     return RECEIPT_GLOB.replace("*", short_hash(identity))
 
 

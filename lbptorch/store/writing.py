@@ -103,7 +103,7 @@ class Writer:
         return {one.record.path: one for shard in shards for one in _usable_rows(shard, scaling)}
 
     def _load(self, entry: _Entry) -> Outcome:
-        """Its note is the stamp and the checksum."""
+        """Load an image unless its row is known already. The outcome's note is its stamp and its checksum."""
         if entry is None:
             return Outcome()
         sample, old = entry[0], entry[1] and entry[1].record
@@ -133,7 +133,7 @@ def scaling_of(reading: Reading) -> list[Any]:
 
 
 def outdated_shards(folder: Path, current: set[str]) -> Outdated:
-    """All others, the newest last."""
+    """The shards in the folder that are not ``current``, with the newest last."""
     found: dict[str | None, list[Path]] = {}
     others = [shard for shard in folder.glob(SHARD_GLOB) if shard.name not in current]
     for shard in sorted(others, key=lambda shard: shard.stat().st_mtime_ns):

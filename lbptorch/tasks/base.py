@@ -46,13 +46,13 @@ class Task(LightningModule):
         return self
 
     def reading_for(self, asked: Reading) -> Reading:
-        """How a DataModule that would read in this way is to read for this task."""
+        """How a DataModule must read images for this task, given how it was ``asked`` to read them."""
         if self._follows_data:
             return asked.continuing(self._preparer.reading)
         return self._preparer.reading.with_choices(asked.bands, None if asked.guessed else asked.value_range)
 
     def at_depth(self, images: Images) -> Images:
-        """Other loaders than a DataModule's may give 16 bits."""
+        """Bring uint16 images to the model's 8 bits. A DataModule has done so, but a user's loader may not have."""
         given = [images] if isinstance(images, Tensor) else images
         is_deep = self._preparer.reading.depth == 8 and any(image.dtype == torch.uint16 for image in given)
         return self._preparer.reading.of_tensors(images) if is_deep else images
@@ -63,6 +63,7 @@ class Task(LightningModule):
 
     @property
     def is_fitted(self) -> bool:
+        """Whether the closed-form fit is done. A head that is trained by gradient always counts as fitted."""
         raise NotImplementedError
 
     @property
@@ -73,6 +74,7 @@ class Task(LightningModule):
     def fit_features(
         self, x: Tensor, y: Any = None, groups: Tensor | None = None, changes: Tensor | None = None
     ) -> None:
+        """Fit on the features of all training images, with their labels, groups and jittered copies."""
         raise NotImplementedError
 
     def start_scoring(self) -> None:
@@ -89,11 +91,12 @@ class Task(LightningModule):
 
     def log_scores(self, stage: str, scores: dict[str, Tensor], suffix: str = "") -> None:
         # The scores have already combined the processes, so averaging them again changes nothing.
+        """Log each score as ``<stage>_<name><suffix>``."""
         named = {f"{stage}_{name}{suffix}": value.detach().float().to(self.device) for name, value in scores.items()}
         self.log_dict(named, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
 
     def note_hyperparameters(self, **known: Any) -> None:
-        """For the loggers, as plain values."""
+        """Give the loggers the settings of each part as plain values, with the ``known`` ones in their place."""
         self.save_hyperparameters({name: _described(part) for name, part in self.parts().items()} | known)
 
     def setup(self, stage: str) -> None:
@@ -127,6 +130,7 @@ class Task(LightningModule):
         return None
 
     def collect(self, batch: Any) -> None:
+        """Keep what the fit needs of one training batch."""
         images, *given = unpacked(batch)
         numbers: list[Any] = [column for column in given if column is not None and given[0] is not None]
         features = self.parts()["features"]
@@ -138,6 +142,7 @@ class Task(LightningModule):
         self._collected.append([places, *(column[:count].cpu() for column in (rows, *numbers))])
 
     def fit_collected(self) -> None:
+        """Gather what all processes have collected, and fit on it in the dataset's order."""
         columns, self._collected = gather_in_order(self._collected), []
         changes = self._changes.gathered() if self.jitters else None
         self.fit_features(*(column.to(self.device) for column in columns), changes=changes)  # type: ignore[misc]
@@ -184,7 +189,19 @@ class Task(LightningModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = None, **kwargs: Any) -> Self:  # type: ignore[override]
-        """Rebuilds the modules that :func:`save` takes from their settings; pass any others as keywords."""
+        """Rebuild a task from a checkpoint. No pickled code runs.
+
+        The checkpoint holds the settings of every module that :func:`save` takes, so those need not be given again.
+
+        Args:
+            checkpoint_path: The path of a local ``.ckpt`` file.
+            map_location: The device to load onto, as for ``torch.load``.
+            **kwargs: Arguments of the constructor, which replace the saved ones. Pass the modules whose classes are not
+                registered, and an ``optimizer`` and a ``scheduler`` if you will train on.
+
+        Returns:
+            The task, with its weights and its classes.
+        """
         arguments = checkpoints.saved_parts(Path(checkpoint_path), kwargs, cls.dispensable)
         arguments |= {"weights_only": True} | kwargs
         return super().load_from_checkpoint(checkpoint_path, map_location, **arguments)

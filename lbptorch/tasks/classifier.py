@@ -29,31 +29,43 @@ _LOSSES = {"cross_entropy": F.cross_entropy, "hinge": F.multi_margin_loss}
 
 
 class Classifier(Task):
-    """Any features and any head under Lightning. ``model`` is the :class:`ImageClassifier` that they make.
+    """A LightningModule that classifies images with any features and any head.
 
-    A :class:`Head` is fitted after one pass over the training images. A module without ``fit`` gets the features
-    flattened, and is trained with them by gradient. A batch is (images, labels), or a dict with such keys.
+    A head that has ``fit``, as every :class:`Head` does, is fitted in closed form after one pass over the training
+    images, and then the Trainer stops. Any other module gets the features flattened, and is trained with them by
+    gradient. A batch is (images, labels), or a dict with keys such as ``"image"`` and ``"label"``.
 
-    It logs ``loss``, ``accuracy``, ``balanced_accuracy`` and ``f1`` behind ``train_``, ``val_`` and ``test_``;
-    ``auroc`` behind the last two; and any learnt ``temperature``.
+    It logs ``loss``, ``accuracy``, ``balanced_accuracy`` and ``f1`` with the prefixes ``train_``, ``val_`` and
+    ``test_``, and also ``val_auroc``, ``test_auroc`` and any learnt ``temperature``.
 
     Args:
-        features: by default :func:`color_texture`.
-        head: by default :class:`KernelRidge`.
-        selector: of histograms, for a head that is fitted.
+        features: The module that describes the images; by default :func:`color_texture`.
+        head: The module that turns features into class scores; by default :class:`KernelRidge`.
+        selector: Chooses which histograms are kept. It needs a head that is fitted in closed form.
         loss: ``"cross_entropy"``, ``"hinge"``, or a module that takes (N, classes) scores and the labels.
-        learning_rate: of the default optimiser, AdamW.
-        optimizer: makes one from the parameters, as ``partial(torch.optim.SGD, lr=0.1)`` does. Temperatures come
-            in a group of their own, without weight decay.
-        scheduler: makes one from the optimiser. Without either, the rate falls along a cosine. A
-            ``ReduceLROnPlateau`` watches its ``monitor``, or else ``val_loss``.
-        scheduler_interval: whether ``scheduler`` steps after each ``"epoch"`` or each ``"step"``.
-        predicts: what ``Trainer.predict`` gives: ``"classes"`` as (N,) numbers, (N, classes) ``"scores"``, or their
+        learning_rate: That of the default optimiser, which is AdamW.
+        optimizer: A function from the parameters to an optimiser, such as ``partial(torch.optim.SGD, lr=0.1)``. Learnt
+            temperatures come in a group of their own, without weight decay.
+        scheduler: A function from the optimiser to a scheduler. Without this and ``optimizer``, the rate falls to zero
+            along a cosine. A ``ReduceLROnPlateau`` watches its ``monitor``, or else ``val_loss``.
+        scheduler_interval: Whether ``scheduler`` steps after each ``"epoch"`` or after each ``"step"``.
+        predicts: What ``Trainer.predict`` gives: ``"classes"`` as (N,) numbers, ``"scores"`` as (N, classes), or their
             softmax, ``"probabilities"``.
 
-    >>> from lbptorch import LBPHistogram
-    >>> Classifier(LBPHistogram("gray"), nn.Linear(256, 5))(torch.rand(2, 3, 8, 8)).shape
-    torch.Size([2, 5])
+    Attributes:
+        model: The :class:`ImageClassifier` that the parts make. It works without Lightning, and :func:`save` takes it.
+
+    See Also:
+        :func:`train` does a closed-form fit without Lightning.
+
+    Example:
+        >>> import lbptorch
+        >>> from lightning import Trainer
+        >>> task = lbptorch.Classifier(lbptorch.LBPHistogram("gray"), lbptorch.KNN())
+        >>> trainer = Trainer(devices=1, max_epochs=1, enable_progress_bar=False, enable_model_summary=False)
+        >>> trainer.fit(task, lbptorch.FolderDataModule("photos"))
+        >>> task.classes[task.model.predict(lbptorch.read_image("photos/brick/0.png"))]
+        'brick'
     """
 
     dispensable = "optimizer", "scheduler"
@@ -95,7 +107,14 @@ class Classifier(Task):
 
     @classmethod
     def load_model(cls, path: PathLike) -> ImageClassifier:
-        """The ``model`` of a checkpoint, on the CPU and in eval mode, whatever loss it was trained with."""
+        """Take the classifier out of a checkpoint, whatever loss it was trained with.
+
+        Args:
+            path: The path of a local ``.ckpt`` file.
+
+        Returns:
+            The ``model``, on the CPU and in eval mode.
+        """
         return cls.load_from_checkpoint(local_path(path), "cpu", loss="cross_entropy").model.eval()
 
     def parts(self) -> dict[str, Any]:
@@ -109,6 +128,7 @@ class Classifier(Task):
 
     @property
     def classes(self) -> list[str] | None:
+        """The name of each class number, once a DataModule has told them in a fit, and otherwise None."""
         return self.model.classes
 
     @classes.setter
@@ -133,6 +153,14 @@ class Classifier(Task):
         self.log_scores("train", found)
 
     def forward(self, images: Images) -> Tensor:
+        """Score images as a loader gives them, which is after any transforms.
+
+        Args:
+            images: A batch (N, C, H, W), or a list of (C, H, W) if the features take lists.
+
+        Returns:
+            The scores as (N, classes), where larger is likelier.
+        """
         with explaining(self.model.features, images):
             return self.model.scores(self.at_depth(images))
 

@@ -25,19 +25,45 @@ Transforms = Sequence[nn.Module] | nn.Module
 
 
 class ImageDataModule(LightningDataModule):
-    """Any source that :func:`open_dataset` takes. A batch is (images, labels), plus groups if there are any.
+    """A LightningDataModule that decodes and splits the images of any source that :func:`open_dataset` takes.
 
-    Images are uint8, unless ``depth`` says otherwise. Those of one size come as a tensor, and mixed sizes as a list.
-    Of a feature store, or its path, a batch has (N, histograms × bins) features in place of images.
+    A batch is (images, labels), or (images, labels, groups) if the data has groups. Images are uint8, unless ``depth``
+    or a transform says otherwise, and nothing is resized. Those of one size come as a tensor (N, C, H, W), and mixed
+    sizes as a list. For a feature store, a batch has (N, histograms × bins) features in place of images.
+
+    A split that the data comes with is used. Otherwise each class is split at random, and a group or the copies of an
+    image stay on one side.
 
     Args:
-        test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
-        val_fraction: of the training images, held out for validation. Test images never validate.
-        folds: if given, test on part ``fold`` of this many, and train on the others.
-        shuffle: the training images. By default they are shuffled for a Trainer, unless it fits in closed form.
-        train_transforms: a module or several, such as those of ``torchvision.transforms.v2``, for each training image.
-        test_transforms: applied to all other images.
-        exclude: and the following, as for :func:`open_dataset`.
+        root: Whatever :func:`open_dataset` takes, or a :class:`FeatureStore` or its path.
+        batch_size: The number of images in a batch.
+        num_workers: The number of worker processes of each DataLoader.
+        test_fraction: The share of each class that is held out for testing; half by default. Data that has a split of
+            its own refuses it.
+        val_fraction: The share of each class's training images that is held out for validation. Test images never
+            validate.
+        folds: If given, all images are split into this many parts for cross-validation, instead of by
+            ``test_fraction``.
+        fold: The part that is tested, counted from 0. The others are trained on.
+        seed: The seed of these splits.
+        shuffle: Whether the training images are shuffled. By default they are under a Trainer, unless its task is
+            fitted in closed form.
+        train_transforms: One module or several, such as those of ``torchvision.transforms.v2``, for each training
+            image.
+        test_transforms: The same for the images that are validated, tested or predicted.
+        exclude: Patterns such as ``"*_mask.png"``, for files and folders to leave out.
+        columns: The names of a list's columns, as for :func:`open_dataset`.
+        bands: The bands to read from each file, as for :class:`Reading`.
+        value_range: The values of black and white in 16-bit, signed or float files.
+        depth: The bits that every image is brought to: 8, 16, or None to keep 8-bit and 16-bit files as they are.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> data = lbptorch.ImageDataModule("photos", batch_size=4)
+        >>> images, labels = next(iter(data.train_dataloader()))
+        >>> images.shape, images.dtype, data.classes
+        (torch.Size([4, 3, 48, 64]), torch.uint8, ['brick', 'grass', 'gravel'])
     """
 
     layout = "auto"
@@ -75,6 +101,7 @@ class ImageDataModule(LightningDataModule):
 
     @cached_property
     def collection(self) -> Collection:
+        """All images with their split, as a :class:`Collection`. The source is opened on first use."""
         found = self._found.with_files_compared()
         if self.folds is None:
             found = found.with_split(self.test_fraction, self.seed)
@@ -84,11 +111,12 @@ class ImageDataModule(LightningDataModule):
 
     @property
     def classes(self) -> list[str]:
+        """The name of each class number."""
         return list(self.collection.classes)
 
     @property
     def fingerprint(self) -> list[int]:
-        """Of all images, and of the test images: what a checkpoint needs to notice another split of the same data."""
+        """A checksum of all images' names and one of the test images', by which a checkpoint notices another split."""
         parts = self.collection, self.collection.part("test")
         return [zlib.crc32(repr([(item.name, item.label) for item in part.items]).encode()) for part in parts]
 
@@ -103,19 +131,22 @@ class ImageDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         # Files come sorted by class, and batches of one class ruin training by gradient.
+        """A loader of the training images, with ``train_transforms``."""
         is_closed_form = getattr(self._task, "closed_form", False)
         shuffle = self.trainer is not None and not is_closed_form if self.shuffle is None else self.shuffle
         images = self.collection.part("train")
         return self._loader(images.with_copies_grouped() if is_closed_form else images, self.train_transforms, shuffle)
 
     def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
+        """A loader of the validation images that are no copies of training images, or an empty list without any."""
         return self._scoring_loader("val") if self.collection.rows("val") else []
 
     def test_dataloader(self) -> DataLoader[Any]:
+        """A loader of the test images that are no copies of training images."""
         return self._scoring_loader("test")
 
     def predict_dataloader(self) -> DataLoader[Any]:
-        """All images; only the test images of a fold, or of data that has a split of its own."""
+        """A loader of all images, or of only the test images if there are folds or the data has its own."""
         found = self._found if self.folds is None else self.collection
         return self._loader(found.part("test") if found.rows("test") else found, self.test_transforms)
 
@@ -142,20 +173,73 @@ class ImageDataModule(LightningDataModule):
         return self._batches(dataset, collate, shuffle)
 
     def _batches(self, dataset: Dataset[Any], join: Callable[..., Any], shuffle: bool = False) -> DataLoader[Any]:
-        pins = torch.cuda.is_available()
         return DataLoader(
-            dataset, self.batch_size, shuffle, num_workers=self.num_workers, collate_fn=join, pin_memory=pins
+            dataset,
+            batch_size=self.batch_size,
+            shuffle=shuffle,  # Lightning replaces it by name
+            num_workers=self.num_workers,
+            collate_fn=join,
+            pin_memory=torch.cuda.is_available(),
         )
 
 
 class FolderDataModule(ImageDataModule):
-    """A folder per class, with or without ``train``, ``val`` and ``test`` folders above them."""
+    """An :class:`ImageDataModule` for a folder that has a folder for each class.
+
+    The folders of a split may lie above the classes, as in ``train/oak/1.jpg``, or below them, as in
+    ``oak/train/1.jpg``. Without any, each class is split at random.
+
+    Args:
+        root: The folder of the images.
+        batch_size: The number of images in a batch.
+        num_workers: The number of worker processes of each DataLoader.
+        test_fraction: The share of each class that is held out for testing; half by default. Data that has a split of
+            its own refuses it.
+        val_fraction: The share of each class's training images that is held out for validation. Test images never
+            validate.
+        folds: If given, all images are split into this many parts for cross-validation, instead of by
+            ``test_fraction``.
+        fold: The part that is tested, counted from 0. The others are trained on.
+        seed: The seed of these splits.
+        shuffle: Whether the training images are shuffled. By default they are under a Trainer, unless its task is
+            fitted in closed form.
+        train_transforms: One module or several, such as those of ``torchvision.transforms.v2``, for each training
+            image.
+        test_transforms: The same for the images that are validated, tested or predicted.
+        exclude: Patterns such as ``"*_mask.png"``, for files and folders to leave out.
+        columns: The names of a list's columns, as for :func:`open_dataset`.
+        bands: The bands to read from each file, as for :class:`Reading`.
+        value_range: The values of black and white in 16-bit, signed or float files.
+        depth: The bits that every image is brought to: 8, 16, or None to keep 8-bit and 16-bit files as they are.
+
+    Example:
+        >>> import lbptorch
+        >>> data = lbptorch.FolderDataModule("photos", test_fraction=1 / 3)
+        >>> len(data.train_dataloader().dataset), len(data.test_dataloader().dataset)
+        (18, 9)
+    """
 
     layout = "folders"
 
 
 class OutexDataModule(ImageDataModule):
-    """One ``problem`` of a suite in the Outex format, such as Outex_TC_00013 or VisTex's Contrib_TC_00006."""
+    """An :class:`ImageDataModule` for a texture suite in the Outex format, which brings its own split.
+
+    Outex_TC_00013 and VisTex's Contrib_TC_00006 are such suites. Nothing is downloaded.
+
+    Args:
+        root: The suite's folder, which holds ``images/`` and a numbered folder for each problem.
+        batch_size: The number of images in a batch.
+        num_workers: The number of worker processes of each DataLoader.
+        problem: Which of these splits is used. Its folder has ``train.txt``, ``test.txt`` and ``classes.txt``.
+        **kwargs: The keywords of :class:`ImageDataModule`, such as ``val_fraction`` and ``train_transforms``.
+
+    Example:
+        >>> import lbptorch
+        >>> data = lbptorch.OutexDataModule("Outex_TC_00013")
+        >>> len(data.classes), len(data.collection.part("train"))  # doctest: +SKIP
+        (68, 680)
+    """
 
     layout = "outex"
 
@@ -167,19 +251,113 @@ class OutexDataModule(ImageDataModule):
 
 
 class BarkTexDataModule(ImageDataModule):
-    """A ready-made BarkTex suite, or one built from the original photos with a photo's crops on one side."""
+    """An :class:`ImageDataModule` for BarkTex, a set of photos of tree bark. Nothing is downloaded.
+
+    It takes a ready-made suite, or builds one from the original photos. Each photo then gives the four 64 × 64 quarters
+    of its centre, and photos alternate between training and testing, so that the crops of one stay together.
+
+    Args:
+        root: The folder of the suite, or one that has a folder of original photos for each class.
+        batch_size: The number of images in a batch.
+        num_workers: The number of worker processes of each DataLoader.
+        test_fraction: The share of each class that is held out for testing; half by default. Data that has a split of
+            its own refuses it.
+        val_fraction: The share of each class's training images that is held out for validation. Test images never
+            validate.
+        folds: If given, all images are split into this many parts for cross-validation, instead of by
+            ``test_fraction``.
+        fold: The part that is tested, counted from 0. The others are trained on.
+        seed: The seed of these splits.
+        shuffle: Whether the training images are shuffled. By default they are under a Trainer, unless its task is
+            fitted in closed form.
+        train_transforms: One module or several, such as those of ``torchvision.transforms.v2``, for each training
+            image.
+        test_transforms: The same for the images that are validated, tested or predicted.
+        exclude: Patterns such as ``"*_mask.png"``, for files and folders to leave out.
+        columns: The names of a list's columns, as for :func:`open_dataset`.
+        bands: The bands to read from each file, as for :class:`Reading`.
+        value_range: The values of black and white in 16-bit, signed or float files.
+        depth: The bits that every image is brought to: 8, 16, or None to keep 8-bit and 16-bit files as they are.
+
+    Example:
+        >>> import lbptorch
+        >>> data = lbptorch.BarkTexDataModule("BarkTex")
+        >>> images, labels, photos = next(iter(data.train_dataloader()))  # doctest: +SKIP
+    """
 
     layout = "barktex"
 
 
 class WangDataModule(ImageDataModule):
-    """Wang-1K."""
+    """An :class:`ImageDataModule` for Wang-1K, a set of 1,000 photos in ten classes. Nothing is downloaded.
+
+    Args:
+        root: The folder of ``0.jpg`` to ``999.jpg``, of which even numbers train and odd ones test. It may instead have
+            a folder for each class.
+        batch_size: The number of images in a batch.
+        num_workers: The number of worker processes of each DataLoader.
+        test_fraction: The share of each class that is held out for testing; half by default. Data that has a split of
+            its own refuses it.
+        val_fraction: The share of each class's training images that is held out for validation. Test images never
+            validate.
+        folds: If given, all images are split into this many parts for cross-validation, instead of by
+            ``test_fraction``.
+        fold: The part that is tested, counted from 0. The others are trained on.
+        seed: The seed of these splits.
+        shuffle: Whether the training images are shuffled. By default they are under a Trainer, unless its task is
+            fitted in closed form.
+        train_transforms: One module or several, such as those of ``torchvision.transforms.v2``, for each training
+            image.
+        test_transforms: The same for the images that are validated, tested or predicted.
+        exclude: Patterns such as ``"*_mask.png"``, for files and folders to leave out.
+        columns: The names of a list's columns, as for :func:`open_dataset`.
+        bands: The bands to read from each file, as for :class:`Reading`.
+        value_range: The values of black and white in 16-bit, signed or float files.
+        depth: The bits that every image is brought to: 8, 16, or None to keep 8-bit and 16-bit files as they are.
+
+    Example:
+        >>> import lbptorch
+        >>> data = lbptorch.WangDataModule("wang1k")
+        >>> data.classes[:3]  # doctest: +SKIP
+        ['people', 'beach', 'building']
+    """
 
     layout = "wang"
 
 
 class CorelDataModule(ImageDataModule):
-    """Corel-5K or Corel-10K."""
+    """An :class:`ImageDataModule` for the photo sets Corel-5K and Corel-10K. Nothing is downloaded.
+
+    Args:
+        root: The folder of the photos. If they are numbered from 0 or 1 with 100 to a class, even numbers train and odd
+            ones test. If they are named ``<class>_<n>.jpg`` or have a folder for each class, they are split at random.
+        batch_size: The number of images in a batch.
+        num_workers: The number of worker processes of each DataLoader.
+        test_fraction: The share of each class that is held out for testing; half by default. Data that has a split of
+            its own refuses it.
+        val_fraction: The share of each class's training images that is held out for validation. Test images never
+            validate.
+        folds: If given, all images are split into this many parts for cross-validation, instead of by
+            ``test_fraction``.
+        fold: The part that is tested, counted from 0. The others are trained on.
+        seed: The seed of these splits.
+        shuffle: Whether the training images are shuffled. By default they are under a Trainer, unless its task is
+            fitted in closed form.
+        train_transforms: One module or several, such as those of ``torchvision.transforms.v2``, for each training
+            image.
+        test_transforms: The same for the images that are validated, tested or predicted.
+        exclude: Patterns such as ``"*_mask.png"``, for files and folders to leave out.
+        columns: The names of a list's columns, as for :func:`open_dataset`.
+        bands: The bands to read from each file, as for :class:`Reading`.
+        value_range: The values of black and white in 16-bit, signed or float files.
+        depth: The bits that every image is brought to: 8, 16, or None to keep 8-bit and 16-bit files as they are.
+
+    Example:
+        >>> import lbptorch
+        >>> data = lbptorch.CorelDataModule("corel5k")
+        >>> len(data.classes)  # doctest: +SKIP
+        50
+    """
 
     layout = "corel"
 

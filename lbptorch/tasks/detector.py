@@ -27,16 +27,38 @@ _BATCHES_OF_A_STREAM = 2**16
 
 
 class Detector(Task):
-    """A :class:`DefectDetector` under Lightning, as its ``model``. It is fitted in one pass over the good images.
+    """A LightningModule that fits a :class:`DefectDetector` in one pass over good images, and then stops the Trainer.
 
-    A batch is images, (images, labels), or a dict, whose ``"mask"`` may mark the defects. Label 0 is good, unless the
-    DataModule has a class named ``"good"``. Other training images are passed over.
+    A batch is images, (images, labels), or a dict, whose ``"mask"`` may mark the defects of a test image. Label 0 is
+    good, unless the DataModule has a class named ``"good"``, ``"ok"`` or ``"normal"``. Other training images are passed
+    over. ``Trainer.predict`` gives an :class:`Inspection` for each batch.
 
-    It logs ``image_auroc``, ``pixel_auroc``, ``false_alarms`` and ``recall`` behind ``val_`` and ``test_``, as far as
-    the images can give them. ``predict`` gives an :class:`Inspection`. The arguments are those of the detector.
+    It logs ``image_auroc``, ``pixel_auroc``, ``false_alarms`` and ``recall`` with the prefixes ``val_`` and ``test_``,
+    as far as the images can give them.
 
-    >>> Detector(false_alarms=0.01).model.false_alarms
-    0.01
+    Args:
+        features: Any descriptor; by default :class:`SurfaceTexture`.
+        false_alarms: The share of good images that may be called defective, above 0 and below 1.
+        cell_size: The side of the cells in which codes are counted, in pixels.
+        windows: The (rows, columns) of cells that are judged together, each 1 or even. The map is the mean over these
+            shapes.
+        drift: How far an image as a whole may be from the good ones, in units of how far their windows vary. With None,
+            only what stands out within an image counts.
+
+    Attributes:
+        model: The :class:`DefectDetector`. It works without Lightning, and :func:`save` takes it.
+
+    See Also:
+        :class:`DefectDataModule` gives its data, and :func:`train_detector` does the same without Lightning.
+
+    Example:
+        >>> import lbptorch
+        >>> from lightning import Trainer
+        >>> task = lbptorch.Detector(false_alarms=0.1)
+        >>> trainer = Trainer(devices=1, max_epochs=1, enable_progress_bar=False, enable_model_summary=False)
+        >>> trainer.fit(task, lbptorch.DefectDataModule("cloth"))
+        >>> task.model(lbptorch.read_image("cloth/test/hole/26.png")).defective.item()
+        True
     """
 
     def __init__(
@@ -58,7 +80,14 @@ class Detector(Task):
 
     @classmethod
     def load_model(cls, path: PathLike) -> DefectDetector:
-        """The ``model`` of a checkpoint, on the CPU and in eval mode."""
+        """Take the detector out of a checkpoint.
+
+        Args:
+            path: The path of a local ``.ckpt`` file.
+
+        Returns:
+            The ``model``, on the CPU and in eval mode.
+        """
         return cls.load_from_checkpoint(local_path(path), "cpu").model.eval()
 
     def parts(self) -> dict[str, Any]:
@@ -74,6 +103,14 @@ class Detector(Task):
         return self.model.is_fitted
 
     def forward(self, images: Images) -> Inspection:
+        """Inspect images as a loader gives them, which is after any transforms.
+
+        Args:
+            images: A batch (N, C, H, W), or a list of (C, H, W) of any sizes.
+
+        Returns:
+            An :class:`Inspection`, with the score, the map and the verdict of each image.
+        """
         return self.model.inspect(self.at_depth(images))
 
     def on_train_epoch_start(self) -> None:
@@ -139,10 +176,39 @@ class Detector(Task):
 
 
 class DefectDataModule(ImageDataModule):
-    """What :func:`train_detector` takes, with the classes ``"good"`` and ``"defect"``. Only good images are trained on.
+    """A DataModule of good and defective images, for a :class:`Detector`.
 
-    Where MVTec's layout has masks, a test batch is a dict of ``"image"``, ``"label"`` and ``"mask"``. The arguments
-    are those of :class:`ImageDataModule`, but there are no folds.
+    Its classes are ``"good"`` and ``"defect"``, and only good images are trained on. A batch is (images, labels). Where
+    MVTec's layout has masks, a test batch is a dict of ``"image"``, ``"label"`` and ``"mask"``, with a list of (H, W)
+    bool masks.
+
+    Args:
+        root: Whatever :func:`train_detector` takes, such as a folder ``good`` beside folders of defects.
+        batch_size: The number of images in a batch.
+        num_workers: The number of worker processes of each DataLoader.
+        test_fraction: The share of the good images that is held out, if the data has no split. By default it is half if
+            there are defects to test on, and otherwise none.
+        val_fraction: The share of the good training images that is held out for validation.
+        folds: Must be None, since a detector learns from good images alone.
+        fold: Unused.
+        seed: The seed of these splits.
+        shuffle: Whether the training images are shuffled. By default they are under a Trainer, unless its task is
+            fitted in closed form.
+        train_transforms: One module or several, such as those of ``torchvision.transforms.v2``, for each training
+            image.
+        test_transforms: The same for the images that are validated, tested or predicted.
+        exclude: Patterns such as ``"*_mask.png"``, for files and folders to leave out.
+        columns: The names of a list's columns, as for :func:`open_dataset`.
+        bands: The bands to read from each file, as for :class:`Reading`.
+        value_range: The values of black and white in 16-bit, signed or float files.
+        depth: The bits that every image is brought to: 8, 16, or None to keep 8-bit and 16-bit files as they are.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> batch = next(iter(lbptorch.DefectDataModule("cloth").test_dataloader()))
+        >>> batch["image"].shape, batch["label"].bincount().tolist(), batch["mask"][0].shape
+        (torch.Size([10, 3, 48, 64]), [6, 4], torch.Size([48, 64]))
     """
 
     @cached_property
@@ -178,8 +244,8 @@ class _WithMasks(Dataset[tuple[Tensor, int, Tensor]]):
         return len(self.images)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int, Tensor]:
-        image, label, *_ = self.images[index]
-        return image, label, self.surface.mask(self.images.items[index], image.shape[1:], self.resizing)
+        image, *numbers = self.images[index]
+        return image, numbers[0], self.surface.mask(self.images.items[index], image.shape[1:], self.resizing)
 
 
 def _collate_with_masks(samples: list[tuple[Tensor, int, Tensor]]) -> dict[str, Any]:

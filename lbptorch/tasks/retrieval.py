@@ -16,10 +16,33 @@ from lbptorch.tasks.batches import unpacked
 
 
 class Retriever(Task):
-    """The training images become the gallery, and validation and test images are held-out queries.
+    """A LightningModule that builds a search index of the training images, and scores it with held-out queries.
 
-    It logs precision, recall and F1 at ``k``, and ARR and mAP over the first ``depth`` hits. ``results`` keeps
-    all :class:`RetrievalMetrics` of the last run, and ``predict`` gives each query's k hits.
+    The index is fitted after one pass over the training images, and then the Trainer stops. Validation and test images
+    are the queries, and a hit is right if it has the query's class. A batch is (images, labels), or a dict with keys
+    such as ``"image"`` and ``"label"``. ``Trainer.predict`` gives the hits of each query.
+
+    It logs ``precision_at_<k>``, ``recall_at_<k>``, ``f1_at_<k>``, ``arr`` and ``map``, with the prefixes ``val_`` and
+    ``test_``.
+
+    Args:
+        features: The module that describes the images; by default :func:`color_texture`.
+        index: The index to fit; by default a :class:`CompactIndex`.
+        k: The number of hits for each query.
+        depth: The number of hits that the average retrieval rate and the mean average precision look at.
+
+    Attributes:
+        results: Everything that :class:`RetrievalMetrics` computed for the last loader that was scored.
+
+    Example:
+        >>> import torch
+        >>> import lbptorch
+        >>> from lightning import Trainer
+        >>> task = lbptorch.Retriever(lbptorch.LBPHistogram("gray"), lbptorch.Index("chi2"), k=3)
+        >>> trainer = Trainer(devices=1, max_epochs=1, enable_progress_bar=False, enable_model_summary=False)
+        >>> trainer.fit(task, lbptorch.FolderDataModule("photos"))
+        >>> task([lbptorch.read_image("query.jpg")]).indices.shape
+        torch.Size([1, 3])
     """
 
     def __init__(
@@ -50,6 +73,15 @@ class Retriever(Task):
         self.index.fit(x, y, groups, **{} if changes is None else {"changes": changes})
 
     def forward(self, images: Images) -> Neighbours:
+        """Search the fitted index.
+
+        Args:
+            images: The queries, as a batch (N, C, H, W) or a list of (C, H, W).
+
+        Returns:
+            A named tuple of ``distances`` and ``indices``, each (N, k) with the best first. The indices number the
+            training images in their dataset's order.
+        """
         return self.index.search(self.features(self.at_depth(images)), self.k)
 
     def start_scoring(self) -> None:

@@ -22,10 +22,27 @@ Table = tuple[Sequence[str], Iterable[Sequence[object]]]  # the header and the r
 
 
 class PredictionWriter(Callback):
-    """Writes a :class:`Classifier`'s predictions as one CSV file, in the data's order, from any number of processes.
+    """A Lightning callback that writes what ``Trainer.predict`` finds to one CSV file.
 
-    The columns are ``path`` and ``label``, and one for each class if it ``predicts`` scores or probabilities.
-    A :class:`Detector`'s are ``path``, ``label`` and ``score``.
+    The rows are in the data's order, however many processes there are. For a :class:`Classifier` the columns are
+    ``path`` and ``label``, and one for each class if it ``predicts`` scores or probabilities. For a :class:`Detector`
+    they are ``path``, ``label`` and ``score``. Images of a dataset that has no paths are numbered.
+
+    Args:
+        path: The file to write. One that exists is replaced.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import lbptorch
+        >>> from lightning import Trainer
+        >>> task = lbptorch.Classifier(lbptorch.LBPHistogram("gray"), lbptorch.KNN())
+        >>> data, writer = lbptorch.FolderDataModule("photos"), lbptorch.PredictionWriter("found.csv")
+        >>> quiet = {"enable_progress_bar": False, "enable_model_summary": False}
+        >>> trainer = Trainer(devices=1, max_epochs=1, callbacks=writer, **quiet)
+        >>> trainer.fit(task, data)
+        >>> _ = trainer.predict(task, data)
+        >>> Path("found.csv").read_text().splitlines()[:2]
+        ['path,label', 'brick/0.png,brick']
     """
 
     def __init__(self, path: str | Path = "predictions.csv") -> None:

@@ -18,7 +18,7 @@ def describe_changes(images: Collection, features: nn.Module, device: torch.devi
 def changes_from_store(
     store: FeatureStore, images: Collection, device: torch.device, progress: bool = False
 ) -> Tensor | None:
-    """Of these of its images. If they can no longer be read, that is said, and there are none."""
+    """The features of jittered copies of a store's ``images``. If those cannot be read, it says so and gives None."""
     cause = "they came from a program" if not store.manifest["root"] else f"{store.manifest['root']} is not there"
     if store.has_images:
         try:

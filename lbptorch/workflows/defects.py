@@ -21,6 +21,15 @@ from lbptorch.store.features import as_store
 
 
 class Inspected(NamedTuple):
+    """A test image of :func:`train_detector`.
+
+    Attributes:
+        path: Its path within the data.
+        label: What it is: ``"good"`` or ``"defect"``.
+        predicted: What the detector called it.
+        score: The highest point of its map.
+    """
+
     path: str
     label: str
     predicted: str
@@ -28,7 +37,19 @@ class Inspected(NamedTuple):
 
 
 class DetectorTraining(NamedTuple):
-    """What :func:`train_detector` found. A score is None if the test images cannot give it."""
+    """What :func:`train_detector` found. A score is None if the test images cannot give it.
+
+    Attributes:
+        model: The fitted detector, in eval mode.
+        data: The images that were used, with their split and the classes ``"good"`` and ``"defect"``.
+        split: What was scored: the test images that were ``"given"``, the given ``"validation"`` images, or all defects
+            and a ``"random"`` share of the good images.
+        predictions: The ``path``, ``label``, ``predicted`` label and ``score`` of each test image.
+        image_auroc: The chance that a defective image scores higher than a good one.
+        pixel_auroc: The same for pixels, if the data has masks of its defects.
+        fitted_images: How many different images ``model`` has learnt from.
+        copies: How many test images were not scored, since they are copies of training images.
+    """
 
     model: DefectDetector
     data: Collection
@@ -54,6 +75,16 @@ class DetectorTraining(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """The answer of :func:`inspect_files` for one image.
+
+    Attributes:
+        path: The image's path, or its key in a Dataset.
+        label: ``"defect"`` if the score is above the detector's threshold, and otherwise ``"good"``.
+        score: The highest point of ``heat``.
+        heat: How unlike the good images each pixel's surroundings are, as (H, W).
+        image: The (C, H, W) image as the detector saw it.
+    """
+
     path: str
     label: str
     score: float
@@ -74,16 +105,34 @@ def train_detector(
 ) -> DetectorTraining:
     """Fit a :class:`DefectDetector` on the good training images of a dataset, and score it on the test images.
 
-    Args:
-        data: a folder of good images; a folder ``good`` beside others of defects; MVTec's layout, whose masks give
-            the pixel AUROC; or any other source of :func:`open_dataset` with such labels.
-        detector: by default ``DefectDetector()``.
-        test_fraction: of the good images, held out with ``seed`` if the data has defects and no split; by default half.
-        refit: after scoring a split that was made here, fit again on all good images.
-        device: and ``opening``, as for :func:`train`.
+    Images are good if they are labelled ``good``, ``ok`` or ``normal``, or if the training images have only one label
+    or none. No defect is learnt from.
 
-    >>> train_detector([(str(n), torch.rand(3, 32, 32), "good") for n in range(20)]).fitted_images
-    20
+    Args:
+        data: A folder of good images; a folder ``good`` beside folders of defects; MVTec's layout, whose masks give the
+            pixel AUROC; or any other source of :func:`open_dataset` with such labels.
+        detector: The detector, which is fitted in place; by default ``DefectDetector()``.
+        test_fraction: The share of the good images that is held out, if the data has no split. By default it is half if
+            there are defects to test on, and otherwise none.
+        seed: The seed of a split that is made here.
+        refit: Whether to fit again on all good images, after scoring a split that was made here.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+        **opening: Keywords of :func:`open_dataset`, such as ``exclude`` or ``bands``.
+
+    Returns:
+        A named tuple with the ``model``, its ``image_auroc``, ``pixel_auroc``, ``false_alarms`` and ``recall``, and the
+        ``predictions`` for the test images.
+
+    See Also:
+        :func:`inspect_files` applies the detector.
+
+    Example:
+        >>> import lbptorch
+        >>> result = lbptorch.train_detector("cloth")
+        >>> result.fitted_images, result.image_auroc, result.recall
+        (20, 1.0, 1.0)
     """
     if as_store(data) is not None:
         raise ValueError("a detector needs the images, and a feature store holds only the histograms of whole ones")
@@ -114,13 +163,29 @@ def train_detector(
 def inspect_files(
     model: DefectDetector, paths: Source, device: Device = None, progress: bool = False, **choices: Any
 ) -> Iterator[Verdict | ImageError]:
-    """For each image, in order: its ``path``, ``label``, ``score``, ``heat`` map and ``image``, or why it has none.
+    """Look for defects in image files with a fitted detector, going on past those that cannot be used.
 
-    The label is ``"good"`` or ``"defect"``. The arguments are those of :func:`predict_files`.
+    The files are read and resized as the detector's training images were. The work is done as the results are taken.
 
-    >>> model = DefectDetector().fit(torch.rand(20, 3, 32, 32))
-    >>> [one.label for one in inspect_files(model, [("blank", torch.zeros(3, 32, 32), None)])]
-    ['defect']
+    Args:
+        model: A fitted detector, as from :func:`train_detector` or :func:`load`. It stays on its own device.
+        paths: An image file, any source that :func:`open_dataset` takes, or a list of paths to any of these.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+        **choices: ``exclude``, ``columns`` and ``workers``, as for :func:`open_dataset`; and ``bands`` and
+            ``value_range``, for files that hold their pictures in another form than the earlier ones did.
+
+    Returns:
+        An iterator that gives, for each image in order, a named tuple of its ``path``, its ``label`` (``"good"`` or
+        ``"defect"``), its ``score``, its (H, W) ``heat`` map and the ``image``. For one that cannot be used, it gives a
+        ``ValueError`` with its ``name`` and the ``cause`` instead, and does not raise it.
+
+    Example:
+        >>> import lbptorch
+        >>> model = lbptorch.train_detector("cloth/train/good").model
+        >>> [one.label for one in lbptorch.inspect_files(model, "cloth/test/hole")]
+        ['defect', 'defect', 'defect', 'defect']
     """
     if not isinstance(model, DefectDetector):
         raise ValueError(f"files are inspected by a DefectDetector, and this model is a {type(model).__name__}")
@@ -144,7 +209,7 @@ def _each(images: Collection, work: Callable[[Tensor], Any], progress: bool) -> 
 def _scored(
     model: DefectDetector, tested: Surface, learnt: set[str], device: torch.device, progress: bool
 ) -> tuple[list[Inspected], float | None]:
-    """The images that are no copies of those ``learnt``, and their pixel AUROC."""
+    """The results of the test images that are no copies of those ``learnt``, and their pixel AUROC."""
     rows, heats, marks, step = {}, [], [], 0
     for row, image, found in _each(tested.images, lambda one: model.inspect(one.to(device)), progress):
         if digest(image) in learnt:

@@ -19,6 +19,16 @@ _ROWS_AT_ONCE = 512
 
 
 class Prediction(NamedTuple):
+    """The answer of :func:`predict_files` for one image.
+
+    Attributes:
+        path: The image's path, or its key in a Dataset.
+        label: The name of the likeliest class, or None if the image is rejected.
+        probability: That of the likeliest class, or None if the head is not calibrated.
+        novelty: How strange the image is, from 0 to 1, or None if the model cannot tell. See
+            :meth:`ImageClassifier.novelty`.
+    """
+
     path: str
     label: str | None
     probability: float | None
@@ -34,12 +44,30 @@ def predict_files(
     reject: float | None = None,
     **choices: Any,
 ) -> Iterator[Prediction | ImageError]:
-    """For each image, in order: its ``path``, ``label``, ``probability`` and ``novelty``, or why it has none.
+    """Classify image files with a fitted model, going on past those that cannot be used.
 
-    ``paths`` is an image file, a source that :func:`open_dataset` takes, or a list of paths to any of these.
-    The label is None where the novelty is above ``reject``, such as 0.99.
-    Images are read as the model's training images were. The ``choices`` are ``exclude``, ``columns`` and ``workers``,
-    as for :func:`open_dataset`, and ``bands`` and ``value_range`` for files that hold the pictures in another form.
+    The files are read and resized as the model's training images were. The work is done as the results are taken, so
+    there may be any number of them.
+
+    Args:
+        model: A fitted classifier, as from :func:`train` or :func:`load`. It stays on its own device.
+        paths: An image file, any source that :func:`open_dataset` takes, or a list of paths to any of these.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+        reject: A novelty from 0 to below 1, such as 0.99. An image above it gets no label.
+        **choices: ``exclude``, ``columns`` and ``workers``, as for :func:`open_dataset`; and ``bands`` and
+            ``value_range``, for files that hold their pictures in another form than the earlier ones did.
+
+    Yields:
+        For each image in order, a named tuple of its ``path``, ``label``, ``probability`` and ``novelty``. For one that
+        cannot be used, a ``ValueError`` with its ``name`` and the ``cause`` is yielded instead, and not raised.
+
+    Example:
+        >>> import lbptorch
+        >>> model = lbptorch.train("photos", "porebski", test_fraction=0).model
+        >>> [(one.path, one.label) for one in lbptorch.predict_files(model, ["photos/grass/0.png"])]
+        [('photos/grass/0.png', 'grass')]
     """
     check_question(model, reject)
     model = placed(model, target := chosen_device(device))

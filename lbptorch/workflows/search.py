@@ -34,6 +34,14 @@ _STRETCHES, _ROWS_IN_A_STRETCH = 32, 256
 
 
 class Hit(NamedTuple):
+    """A stored image that :func:`search_store` found.
+
+    Attributes:
+        path: Its path as the store has it, which is relative to the folder that was extracted.
+        label: Its class, or None if it has none.
+        distance: How far it is from the query under the ranking. Smaller is more alike.
+    """
+
     path: str
     label: str | None
     distance: float
@@ -48,13 +56,37 @@ def search_store(
     device: Device = None,
     **choices: Any,
 ) -> dict[str, list[Hit]]:
-    """For each query, its k best rows, or all rows of a smaller store. Hits' paths are as the store has them.
+    """Find the images in a feature store that are most like each query image.
 
-    ``ranking`` is ``"compact"`` (:class:`CompactIndex`), ``"class-aware"`` (:class:`ClassAwareIndex`), or a metric
-    to compare the stored histograms by. ``"auto"`` uses no labels: it is compact for a :class:`Join`, such as the
-    default descriptor, and ``"intersection"`` otherwise. An index is built on first use and kept in the store's
-    folder. For the default descriptor it also learns from changed copies of some images, if they can still be read.
-    The ``queries`` and ``choices`` are as for :func:`predict_files`.
+    An index is built on first use, and kept in the store's folder. For the default descriptor, the compact index also
+    learns from changed copies of some stored images, if those can still be read, so that it finds a query that was
+    turned or compressed.
+
+    Args:
+        store: A :class:`FeatureStore`, or the path of its folder.
+        queries: An image file, any source that :func:`open_dataset` takes, or a list of paths to any of these. They are
+            read as the store's images were.
+        k: The number of hits for each query. A smaller store gives all its rows.
+        ranking: ``"compact"`` for a :class:`CompactIndex`; ``"class-aware"`` for a :class:`ClassAwareIndex`, which uses
+            the labels; or a metric of :func:`pairwise_distance`, to compare the stored histograms exactly. ``"auto"``
+            is ``"compact"`` for a :class:`Join`, such as the default descriptor, and otherwise ``"intersection"``.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
+        **choices: ``exclude``, ``columns`` and ``workers``, as for :func:`open_dataset`; and ``bands`` and
+            ``value_range``, for files that hold their pictures in another form than the earlier ones did.
+
+    Returns:
+        For the path of each query, its hits with the best first. A hit is a named tuple of ``path``, ``label`` and
+        ``distance``, and its path is relative to the folder that was extracted.
+
+    Raises:
+        ValueError: If any query cannot be used.
+
+    Example:
+        >>> import lbptorch
+        >>> _ = lbptorch.extract("photos", "store", lbptorch.LBPHistogram("gray"))
+        >>> lbptorch.search_store("store", ["photos/grass/0.png"], k=1)
+        {'photos/grass/0.png': [Hit(path='grass/0.png', label='grass', distance=0.0)]}
     """
     found, errors = search_readable(store, queries, k, ranking=ranking, device=device, **choices)
     if errors:
@@ -90,10 +122,28 @@ def search_readable(
 def evaluate_store(
     store: PathLike | FeatureStore, k: int = 10, *, ranking: str = "auto", depth: int = 1000, device: Device = None
 ) -> dict[str, Tensor]:
-    """The :class:`RetrievalMetrics` of a labelled store, with each row as a query.
+    """Score how well a labelled feature store can be searched, by asking with each of its images in turn.
 
-    The query's group and its copies are left out. Labels only score: the ranking never sees them. ARR, mAP and
-    the curves look at the first ``depth`` hits.
+    A hit is right if it has the query's class. The query itself, its group and its copies are left out. The labels only
+    score: the ranking never sees them.
+
+    Args:
+        store: A :class:`FeatureStore` with at least two classes, or the path of its folder.
+        k: The number of hits at which precision, recall and F1 are taken.
+        ranking: As for :func:`search_store`, but not ``"class-aware"``.
+        depth: The number of hits that the average retrieval rate, the mean average precision and the curves look at.
+        device: Where the work is done. By default that is the current CUDA device if there is one, and otherwise the
+            CPU.
+
+    Returns:
+        The results of :class:`RetrievalMetrics`, such as ``"precision"``, ``"recall"``, ``"arr"`` and ``"map"``, each
+        from 0 to 1.
+
+    Example:
+        >>> import lbptorch
+        >>> _ = lbptorch.extract("photos", "store", lbptorch.LBPHistogram("gray"))
+        >>> lbptorch.evaluate_store("store", k=3)["precision"].item() > 0.8
+        True
     """
     from lbptorch.retrieval.metrics import RetrievalMetrics  # torchmetrics would add seconds to every search
 

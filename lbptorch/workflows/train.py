@@ -30,6 +30,15 @@ Changes = Callable[[Collection], Tensor | None]  # of jittered copies of some of
 
 
 class Scored(NamedTuple):
+    """A test image of :func:`train`.
+
+    Attributes:
+        path: Its path within the data.
+        label: Its true class.
+        predicted: The class that the model gave it.
+        probability: That of the predicted class, or None if the head is not calibrated.
+    """
+
     path: str
     label: str
     predicted: str
@@ -37,7 +46,19 @@ class Scored(NamedTuple):
 
 
 class Training(NamedTuple):
-    """What :func:`train` found. Its scores are None, or empty, if there are no test images."""
+    """What :func:`train` found. Its scores are None, or empty, if there are no test images.
+
+    Attributes:
+        model: The classifier, in eval mode. It has learnt from the training images, or from all images after ``refit``
+            or with ``folds``.
+        data: The images that were used, with their split unless there were folds.
+        confusion: The number of test images by true class (rows) and predicted class (columns).
+        split: What was scored: the test images that were ``"given"``, the given ``"validation"`` images, a ``"random"``
+            share, or all images in ``"folds"``.
+        predictions: The ``path``, ``label``, ``predicted`` class and ``probability`` of each test image.
+        fitted_images: How many images ``model`` has learnt from.
+        copies: How many test images were not scored, since they are copies of training images.
+    """
 
     model: ImageClassifier
     data: Collection
@@ -49,6 +70,7 @@ class Training(NamedTuple):
 
     @property
     def accuracy(self) -> float | None:
+        """The share of the test images that were classified rightly, from 0 to 1."""
         return int(self.confusion.trace()) / int(self.confusion.sum()) if self.confusion.any() else None
 
     @property
@@ -83,23 +105,51 @@ def train(
     progress: bool = False,
     **opening: Any,
 ) -> Training | DetectorTraining:
-    """Fit on the training images of a dataset or a feature store, and score on its test images.
+    """Fit an image classifier on the training images of a dataset, and score it on the test images.
+
+    A split that the data comes with is used. Otherwise each class is split at random, and a group or the copies of an
+    image stay on one side. The fit is in closed form, so there are no epochs, and it never sees a test image. An image
+    that cannot be read or has no label is an error.
 
     Args:
-        data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor replaces the default one.
-        method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
-            ``"palai"``; or a classifier of your own. ``"defects"``, or a detector, goes to :func:`train_detector`.
-        backbone: the name of a timm network, such as ``"resnet50.a1_in1k"``. Its frozen features join the default
-            method's, and the weight of each is chosen on the training images.
-        fixed_camera: for a rig in which nothing turns and the light stays the same. No change is then ignored, and
-            each histogram gets a weight that is learnt on the training images. The head must be :class:`KernelRidge`.
-        test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
-        folds: instead, split all images into this many parts, and score each with a fit on the others.
-        balanced: make every class count equally, however few images it has. The head must be :class:`KernelRidge`.
-        refit: after scoring a split that was made here, fit the model again on all images.
-        device: where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where
-            your own classifier was.
-        opening: keywords of :func:`open_dataset`. A store takes only ``exclude``.
+        data: Whatever :func:`open_dataset` takes or gives, such as a folder with a folder for each class. It may also
+            be a :class:`FeatureStore` or its path, whose descriptor then replaces the default one.
+        method: ``"default"``, which is :func:`color_texture` with :class:`KernelRidge`; ``"selected"``, which keeps a
+            quarter of those histograms; ``"porebski"`` or ``"palai"``, the methods of those papers; or an
+            :class:`ImageClassifier` of your own, which is fitted in place. ``"defects"``, or a :class:`DefectDetector`,
+            is passed on to :func:`train_detector`.
+        backbone: The name of a timm network, such as ``"resnet50.a1_in1k"``. Its frozen features join those of the
+            default method, and the weight of each side is chosen on the training images.
+        fixed_camera: Whether the images come from a rig in which nothing turns and the light stays the same. The fit
+            then learns to ignore no such change, and learns a weight for each histogram. The head must be
+            :class:`KernelRidge`.
+        test_fraction: The share of each class that is held out; half by default, and 0 learns from all. Data that has a
+            split of its own refuses it.
+        folds: Instead of ``test_fraction``, split all images into this many parts, and score each with a fit on the
+            others. The model is then fitted on all images.
+        seed: The seed of a split that is made here.
+        balanced: Whether every class counts equally in the fit, however few images it has. The head must be
+            :class:`KernelRidge`.
+        refit: Whether to fit the model again on all images, after scoring a split that was made here.
+        device: Where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where your own
+            classifier was.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+        **opening: Keywords of :func:`open_dataset`. A store or a :class:`Collection` takes only ``exclude``.
+
+    Returns:
+        A named tuple with the ``model``, its ``accuracy``, ``balanced_accuracy``, ``class_recall`` and ``confusion``,
+        and the ``predictions`` for the test images. For a detector, it is the result of :func:`train_detector`.
+
+    See Also:
+        :func:`save` keeps the model, :func:`predict_files` applies it, and :class:`Classifier` trains by gradient.
+
+    Example:
+        >>> import lbptorch
+        >>> result = lbptorch.train("photos", "porebski")
+        >>> result.split, result.fitted_images, result.model.classes
+        ('random', 12, ['brick', 'grass', 'gravel'])
+        >>> result.accuracy > 0.8
+        True
     """
     if method == "defects" or isinstance(method, DefectDetector):
         if backbone or folds or balanced or fixed_camera:
@@ -195,7 +245,7 @@ def _described(
 
 
 def _usable_rows(found: Collection, test_fraction: float | None, folds: int | None) -> list[int]:
-    """Refuses what it can before any image is read."""
+    """The rows that are learnt from or scored. Bad labels and splits are refused here, before any image is read."""
     found.check_fraction(test_fraction)
     rows = found.labelled_rows()
     labelled = found.subset(rows).without_empty_classes()

@@ -6,6 +6,7 @@ from scipy import ndimage
 
 import lbptorch
 from lbptorch import LBP, LBPSM, ColorHistogram, Join, LBPHistogram, LBPPool2d, lbp_histogram, pool_in_tiles
+from lbptorch.descriptors.recipe import is_default
 from lbptorch.kernels.cpu import program
 
 
@@ -102,3 +103,29 @@ def test_saliency_is_the_spectral_residual():
     energy = abs(np.fft.ifft2(np.exp(residual + 1j * np.angle(spectrum)))) ** 2
     blurred, cover = (ndimage.gaussian_filter(x, 2.5, mode="constant", truncate=8) for x in (energy, energy * 0 + 1))
     np.testing.assert_allclose(lbptorch.saliency_map(image)[0], blurred / cover / (blurred / cover).mean(), rtol=1e-3)
+
+
+def test_a_mask_is_not_taken_for_positions():
+    with pytest.raises(TypeError, match="not a mask"):
+        lbptorch.ColorHistogram().select(torch.tensor([False, False, True]))
+
+
+@pytest.mark.parametrize("component", ["R", -1])
+def test_a_channel_without_a_space_is_a_number(component):
+    with pytest.raises(ValueError, match="a channel's number"):
+        lbptorch.plane(None, component)
+
+
+def test_the_default_is_known_by_its_classes_and_stored_settings(tmp_path):
+    lbptorch.save(lbptorch.color_texture(), tmp_path / "default")
+    assert is_default(lbptorch.load(tmp_path / "default"))
+    assert is_default(lbptorch.Join([lbptorch.RobustLBP(backend="reference"), lbptorch.ColorHistogram()]))
+    namesake = type("RobustLBP", (lbptorch.RobustLBP,), {})
+    assert not is_default(lbptorch.Join([namesake(), lbptorch.ColorHistogram()]))
+    assert not is_default(lbptorch.color_texture().select([0]))
+    assert not is_default(lbptorch.color_texture(mean=0.5, std=0.25))
+
+
+def test_the_code_maps_of_a_learning_layer_can_be_drawn(photo):
+    figure = lbptorch.plot.code_maps(photo, lbptorch.LBP("gray", temperature=0.01, learn_temperature=True))
+    assert figure.axes[0].images[0].get_array().shape == (94, 110)

@@ -84,3 +84,11 @@ def test_a_store_is_a_dataset(store, tmp_path):
     shutil.rmtree(store.path)
     lbp.extract([torch.zeros(3, 9, 9)], store.path, PARTS[0])
     assert lbp.FeatureStore(store.path)[0][1] == -1
+
+
+def test_a_mask_is_not_taken_for_rows(textures, tmp_path):
+    lbp.extract(textures, tmp_path / "store", lbp.LBPHistogram("gray"))
+    store = lbp.FeatureStore(tmp_path / "store")
+    with pytest.raises(TypeError, match="not a mask"):
+        store.features(store.collection.labels == 2)
+    assert store.features([]).shape == (0, 1, 256)

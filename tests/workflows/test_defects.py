@@ -90,3 +90,8 @@ def test_lightning_takes_plain_loaders_and_crops_the_masks_too(cloth, tmp_path):
     (run := trainer(tmp_path)).fit(task := lbp.Detector(), data)
     assert "val_false_alarms" in run.callback_metrics
     assert run.test(task, data, verbose=False)[0]["test_pixel_auroc"] > 0.98
+
+
+def test_a_classifier_inspects_nothing(cloth):
+    with pytest.raises(ValueError, match="inspected by a DefectDetector"):
+        lbp.inspect_files(lbp.ImageClassifier(), cloth)

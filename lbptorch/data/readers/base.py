@@ -71,7 +71,7 @@ class Stream(Reader):
         return None
 
     def first_part(self) -> Part:
-        """The one that has a say in how values are scaled."""
+        """The part whose images decide how values are scaled."""
         return self.parts()[0]
 
     def head(self) -> Iterator[Sample]:

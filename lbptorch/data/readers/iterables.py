@@ -11,7 +11,7 @@ from lbptorch.learn.resizing import steps_in
 
 
 class IterableStream(Stream):
-    """It may be impossible to go through it again. Whatever it raises ends the job, since the rest is unknown."""
+    """A source that may allow only one pass. Whatever it raises ends the job, since the rest of it is unknown."""
 
     layout = "iterable"
 

@@ -28,7 +28,7 @@ def tidy_name(name: str) -> str | None:
 
 
 def is_needed(name: str, size: int, with_images: bool) -> bool:
-    """Whether the content of a member is: that of an image, or of a small file that may hold its label."""
+    """Whether a member's content must be read: that of an image, or of a small file that may hold a label."""
     return with_images if is_image_name(name) else size <= _MOST_FIELD_BYTES
 
 

@@ -40,7 +40,7 @@ def as_sample(value: Any, position: int, name: str | None, fields: Fields, class
 
 
 def cause_of(error: Exception) -> str:
-    """Of a sample that failed to load. A lost connection is no fault of the sample, and is raised again."""
+    """Why a sample failed to load. A lost connection is no fault of the sample, and is raised again."""
     if isinstance(error, (LayoutError, SourceError)):
         raise error
     for kind in type(error).__mro__:  # the clients of HTTP and of buckets each have classes of their own
