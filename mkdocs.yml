@@ -1,26 +1,39 @@
 site_name: lbptorch
 theme: readthedocs
+exclude_docs: |
+  pictures.py
+  __pycache__/
+validation:
+  anchors: warn
 nav:
-  - index.md
-  - classify.md
-  - maps.md
-  - defects.md
-  - search.md
-  - datasets.md
-  - images.md
-  - layers.md
-  - large-datasets.md
-  - lightning.md
-  - sklearn.md
-  - deployment.md
-  - extending.md
-  - devices.md
-  - conventions.md
-  - switching.md
-  - papers.md
-  - performance.md
-  - architecture.md
-  - api.md
+  - Start:
+      - index.md
+      - primer.md
+      - choosing.md
+  - Jobs:
+      - classify.md
+      - search.md
+      - defects.md
+      - maps.md
+      - sklearn.md
+  - Your data:
+      - datasets.md
+      - images.md
+      - large-datasets.md
+  - In PyTorch:
+      - layers.md
+      - lightning.md
+      - deployment.md
+      - extending.md
+  - Reference:
+      - commands.md
+      - conventions.md
+      - switching.md
+      - papers.md
+      - devices.md
+      - performance.md
+      - architecture.md
+      - api.md
 markdown_extensions:
   - pymdownx.superfences
 plugins:

@@ -1,5 +1,6 @@
 """Every example that a reader is shown runs."""
 
+import doctest
 import re
 import shlex
 import shutil
@@ -13,7 +14,7 @@ from samples import write_image
 from lbptorch.cli import main
 
 ROOT = Path(__file__).parents[1]
-EXAMPLE = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EXAMPLE = re.compile(r"^```(python|pycon|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if EXAMPLE.search(page.read_text())]
 
 
@@ -26,8 +27,13 @@ def test_examples(page, textures, photo, tmp_path, monkeypatch):
     for kind, code in EXAMPLE.findall(page.read_text()):
         if kind == "python":
             exec(compile(code, page.name, "exec"), names)
-        for line in code.splitlines() if kind == "console" else ():
-            assert main(shlex.split(line.removeprefix("$ lbptorch "))) == 0
+        elif kind == "pycon":  # what it prints is checked too
+            session = doctest.DocTestParser().get_doctest(code, names, page.name, None, 0)
+            assert not doctest.DocTestRunner(verbose=False).run(session, clear_globs=False).failed
+            names = session.globs
+        else:
+            for line in code.splitlines():
+                assert main(shlex.split(line.removeprefix("$ lbptorch "))) == 0
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
