@@ -1,7 +1,7 @@
 site_name: lbptorch
 theme: readthedocs
 exclude_docs: |
-  pictures.py
+  *.py
   __pycache__/
 validation:
   anchors: warn

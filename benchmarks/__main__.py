@@ -10,13 +10,14 @@ import torch
 from benchmarks import (
     accuracy,
     backbone,
+    card,
     family,
     files,
-    gpu_code,
     histograms,
     inputs,
     interfaces,
     learning,
+    measure,
     robustness,
     search,
     soft,
@@ -37,10 +38,8 @@ QUICK = {
     "heads": learning.heads,
     "transforms": learning.transforms,
     "extraction": files.extraction,
-    "host": files.host_costs,
     "interfaces": interfaces.jobs,
     "startup": interfaces.start_up,
-    "gpu-code": gpu_code.instructions,
 }
 SLOW = {
     "shards": files.shards,
@@ -58,6 +57,9 @@ SLOW = {
     "maps": where.class_maps,
     "large-map": where.large_map,
     "novelty": where.novelty,
+    "card-files": card.extraction,
+    "card-models": card.models,
+    "card-start": card.first_call,
 }
 
 if __name__ == "__main__":
@@ -65,7 +67,9 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", help=f"by default {', '.join(QUICK)}; also {', '.join(SLOW)}")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="for lbptorch and every peer")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
+    parser.add_argument("--patience", type=float, default=1.0, help="scales the time for which each job is repeated")
     options = parser.parse_args()
+    measure.patience = options.patience
     threadpoolctl.threadpool_limits(options.threads)
     torch.set_num_threads(options.threads)
     cv2.setNumThreads(options.threads)

@@ -20,7 +20,7 @@ _RIU2 = np.where(np.bitwise_count(np.arange(256) ^ _ROTATED) <= 2, np.bitwise_co
 
 def members(device: str) -> None:
     race_heading("The family, on grey planes of 128 × 128", "Mpixel/s")
-    planes = natural(256, 128, 128)[:, 1:2].contiguous()
+    planes = natural(256 if device == "cpu" else 2048, 128, 128)[:, 1:2].contiguous()
     in_numpy = {lbp.LTP: _ltp, lbp.CLBP: _clbp, lbp.MRELBP: _mrelbp, lbp.CSLBP: _cslbp, lbp.MBLBP: _mblbp}
     for layer, peer in in_numpy.items():
         some = planes[: 2 if layer is lbp.MRELBP else 16]
@@ -28,7 +28,7 @@ def members(device: str) -> None:
         if layer is lbp.MBLBP:
             others["scikit-image"] = megapixels(planes[:1]), partial(_skimage_blocks, planes[0, 0].numpy())
         race(layer.__name__, megapixels(planes), partial(layer(), planes.to(device)), others, budget=0.4)
-    clips = planes.view(8, 1, 32, 128, 128)
+    clips = planes.view(-1, 1, 32, 128, 128)
     peer_call = {"NumPy": (megapixels(clips[:2]), partial(peers.on_threads, _lbptop, clips[:2, 0].numpy()))}
     race("LBPTOP, 32 frames", megapixels(clips), partial(lbp.LBPTOP(), clips.to(device)), peer_call, budget=0.4)
 

@@ -12,7 +12,7 @@ from benchmarks.measure import DATA, Call, megapixels, natural, race, race_headi
 
 def against_peers(device: str) -> None:
     race_heading("Histograms of 128 × 128 uint8 images", "Mpixel/s")
-    count = 512 if device == "cpu" else 8192
+    count = 512 if device == "cpu" else 2048
     batches = {"photos": natural(count, 128, 128), "noise": torch.randint(256, (count, 3, 128, 128), dtype=torch.uint8)}
     if DATA is not None:
         outex = lbp.open_dataset(DATA / "Outex_TC_00013")
@@ -20,7 +20,7 @@ def against_peers(device: str) -> None:
     limit = limits.megapixels(9, device)
     for name, batch in batches.items():
         images = batch.to(device)
-        few = images[:: len(images) // (24 if device == "cpu" else 256)]
+        few = images[:: len(images) // (24 if device == "cpu" else 512)]
         forms = {
             "F.unfold": peers.unfold_histograms,
             "F.unfold in uint8": partial(peers.unfold_histograms, dtype=torch.uint8),

@@ -18,10 +18,11 @@ def histograms(device: str) -> None:
     race_heading("Nine histograms across inputs and options", "Mpixel/s")
     nine, plain = lbp.LBPHistogram(), peers.sliced_histograms
     images, noise, sixteen_bit, finer = _contents(device)
+    convert = peers.opencv_planes if device == "cpu" else peers.kornia_planes
     mask = torch.rand(images[:, 0].shape, device=device) < 0.5
     mixed = [natural(1, 80 + n % 97, 90 + n % 89, seed=n)[0].to(device) for n in range(1000)]
     cases = {
-        "256 photos of 128 × 128": (nine, images, plain),
+        f"{len(images):,} photos of 128 × 128": (nine, images, plain),
         "the function": (partial(lbp.lbp_histogram, pairs="all"), images, plain),
         "flat": (nine, torch.zeros_like(images), plain),
         "noise": (nine, noise, plain),
@@ -31,8 +32,8 @@ def histograms(device: str) -> None:
         "float16": (nine, finer.half(), lambda x: plain((x * 255).round().byte())),
         "float32, space=None": (lbp.LBPHistogram(None), finer, plain),
         "float64, space=None": (lbp.LBPHistogram(None), finer.double(), plain),
-        "65 × 67": (nine, natural(1024, 65, 67).to(device), plain),
-        "32 × 32": (nine, natural(4096, 32, 32).to(device), partial(plain, cells=1)),
+        "65 × 67": (nine, natural(_scaled(1024, device), 65, 67).to(device), plain),
+        "32 × 32": (nine, natural(_scaled(4096, device), 32, 32).to(device), partial(plain, cells=1)),
         "1,000 sizes in a list": (nine, mixed, lambda some: [plain(image[None]) for image in some]),
         "one 4K image": (nine, natural(1, 2160, 3840).to(device), plain),
         "a mask": (partial(nine, mask=mask), images, lambda x: plain(x, mask=mask[: len(x)])),
@@ -47,7 +48,7 @@ def histograms(device: str) -> None:
         ("lab, finer floats", "lab", finer),
         ("lab, uint16", "lab", sixteen_bit),
     ]:
-        cases[name] = lbp.LBPHistogram(space), given, lambda x, space=space: plain(peers.opencv_planes(x, space))
+        cases[name] = lbp.LBPHistogram(space), given, lambda x, space=space: plain(convert(x, space))
     for name, (layer, given, peer) in cases.items():
         _race(name, layer, given, {"torch slices": peer}, limits.megapixels(9, device))
 
@@ -59,7 +60,7 @@ def layers(device: str) -> None:
     within, riu2 = partial(plain, within=True), lbp.LBPPool2d(8, pairs="all", mapping="riu2")
 
     def sides(x: Tensor) -> object:
-        chroma = peers.opencv_planes(x, "lab")[:, 1:]
+        chroma = (peers.opencv_planes(x, "lab") if x.is_cpu else peers.kornia_planes(x, "lab") + 128)[:, 1:]
         return within(torch.cat([chroma.clamp(min=128), chroma.clamp(max=128)], dim=1))
 
     for name, layer, given, histograms, peer in [
@@ -111,9 +112,13 @@ def one_small_image(device: str) -> None:
 
 def _contents(device: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Photos and noise in uint8; the photos in uint16 and as floats, with noise in the finer bits."""
-    images = natural(256, 128, 128).to(device)
+    images = natural(_scaled(256, device), 128, 128).to(device)
     finer = (images + torch.rand(images.shape, device=device)) / 256
     return images, torch.randint_like(images, 256), (finer * 65535).int().to(torch.uint16), finer
+
+
+def _scaled(count: int, device: str) -> int:
+    return count if device == "cpu" else 4 * count
 
 
 def _race(name: str, layer: Call, given: Tensor, others: dict[str, Call], limit: float | None = None) -> None:

@@ -21,11 +21,13 @@ Call = Callable[..., object]
 
 _ROUNDS = 4
 
+patience = 1.0
+
 
 def seconds(call: Call, budget: float = 1.0) -> float:
     """The best of as many runs as fit the budget, at least two, after one to warm up."""
     times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < budget:
+    while len(times) < 3 or sum(times[1:]) < budget * patience:
         start = time.perf_counter()
         call()
         if torch.cuda.is_initialized():
@@ -111,7 +113,7 @@ def natural(count: int, height: int, width: int, seed: int = 0) -> Tensor:
 
 def write_jpegs(folder: Path, count: int, height: int, width: int, classes: int = 10) -> list[Path]:
     """``count`` files in a folder per class; at most 500 are distinct."""
-    images = natural(min(count, 500), height, width).permute(0, 2, 3, 1).numpy()
+    images = natural(min(count, 500, 10**8 // (height * width)), height, width).permute(0, 2, 3, 1).numpy()
     contents = [cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 90])[1] for image in images]
     paths = [folder / f"class{number % classes}" / f"{number}.jpg" for number in range(count)]
     for number, path in enumerate(paths):

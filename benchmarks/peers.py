@@ -66,7 +66,9 @@ def opencv_planes(images: Tensor, space: str) -> Tensor:
 
 
 def kornia_planes(images: Tensor, space: str) -> Tensor:
-    return getattr(kornia.color, f"rgb_to_{space}")(images if images.is_floating_point() else images / 255)
+    return getattr(kornia.color, f"rgb_to_{space}")(
+        images if images.is_floating_point() else images.float() / torch.iinfo(images.dtype).max
+    )
 
 
 def on_threads(function: Callable[..., object], items: Iterable[object]) -> list[object]:

@@ -15,9 +15,10 @@ from benchmarks.peers import factorised_soft_histograms
 
 
 def training(device: str) -> None:
-    heading("Forward and backward, 8 images of 224 × 224", "layer", "ms", "of a ResNet-18 step")
-    images, network = (natural(8, 224, 224) / 255).to(device), resnet18().to(device)
-    optimizer, labels = torch.optim.SGD(network.parameters(), 0.01, 0.9), torch.arange(8, device=device)
+    count = 8 if device == "cpu" else 64
+    heading(f"Forward and backward, {count} images of 224 × 224", "layer", "ms", "of a ResNet-18 step")
+    images, network = (natural(count, 224, 224) / 255).to(device), resnet18().to(device)
+    optimizer, labels = torch.optim.SGD(network.parameters(), 0.01, 0.9), torch.arange(count, device=device)
 
     def step() -> None:
         optimizer.zero_grad()

@@ -1,6 +1,6 @@
 """Compiles every Triton kernel for a GPU that need not be there, exactly as its launcher would call it.
 
-Usage: python compile_for_gpu.py 90 [CASE…]. Prints one JSON line per kernel with its registers, spills and loops.
+Usage: python compile_for_gpu.py 90 [CASE…]. Prints one JSON line per kernel with its registers and spills.
 """
 
 import json
@@ -42,7 +42,6 @@ def compile_instead(kernel, *args, grid, warmup, **kwargs):
         file.write(compiled.asm["cubin"])
         file.flush()
         resources = read(triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name)
-        listing = read(triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name)
     usage = dict(re.findall(r"(\w+):(\d+)", resources))
     facts = {
         "case": case,
@@ -50,27 +49,12 @@ def compile_instead(kernel, *args, grid, warmup, **kwargs):
         "binary": compiled.hash,
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
-        "loops": loops(listing),
-        "constants": {name: len(value) if isinstance(value, tuple) else value for name, value in kwargs.items()},
     }
     print(json.dumps(facts), flush=True)
 
 
 def read(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
-def loops(listing):
-    """The instructions from each backward branch's target to the branch, longest first."""
-    count, labels, lengths = 0, {}, []
-    for line in listing.splitlines():
-        if label := re.match(r"(\.L_\w+):", line):
-            labels[label[1]] = count
-        elif re.match(r"\s+/\*[0-9a-f]+\*/", line):
-            count += 1
-            if (branch := re.search(r"BRA.*(\.L_\w+)", line)) and branch[1] in labels:
-                lengths.append(count - labels[branch[1]])
-    return sorted((length for length in lengths if length > 1), reverse=True)  # every kernel ends in a loop of one
 
 
 def cases():
