@@ -46,7 +46,7 @@ class Launch:
         launch(
             kernel, self.programs, *self.arguments, *arguments, MARGIN=self.pattern.margin, STEP=self.padded.stride(3),
             SAMPLES=_samples(self.pattern), SKIP_ZERO=self.pattern.skip_zero, THREADS=_THREADS, num_warps=1,
-            **constants,
+            exact=False, **constants,
         )  # fmt: skip
 
 

@@ -125,7 +125,7 @@ def _count_runs(
         elif SLOTS > 0:
             # Triton 3.5 to 3.7 may reorder a histogram's mask apart from its values. So it gets none: pixels without
             # a vote are counted as key 0, and taken off again. The & spares a range check.
-            tallies += tl.histogram((values & SLOTS - 1).reshape(RUNS * RUN, can_reorder=True), SLOTS)
+            tallies += tl.histogram((values & SLOTS - 1).reshape(RUNS * RUN), SLOTS)
             sums += tl.sum(tl.where(votes, 0, 1), 1)
         else:
             output = tl.zeros_like(output_count)

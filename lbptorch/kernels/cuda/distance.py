@@ -30,7 +30,7 @@ def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor
     launch(
         _pair_sums, programs, _by_bin(x, x_rows), y.contiguous() if in_place else _by_bin(y, y_rows), *means, weights,
         sums, len(x), len(y), WIDTH=x.shape[1], TERM=term, FLOOR=floor, X_ROWS=x_rows, Y_ROWS=y_rows, BINS=_BINS,
-        IN_PLACE=in_place, enable_fp_fusion=False,  # or the two ways of reading y might round differently
+        IN_PLACE=in_place,
         maxnreg=255 if x.dtype == torch.float64 else None,  # or ptxas spills to reach a round number
     )  # fmt: skip
     return sums

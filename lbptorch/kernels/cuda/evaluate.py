@@ -40,7 +40,6 @@ def evaluate(rows: Rows, compiled: Compiled, margins: Margins | None, call: Call
         _evaluate, layout.pieces * blocks * rows.jobs, call.work, *layout.arguments, call.table, *rows, blocks,
         call.lookups, len(call.lookups), *((call.table, 0) if means is None else (means, means.shape[1])), *maps,
         BODY=compiled.function, BLOCK=compiled.block, num_warps=_THREADS // 32,
-        enable_fp_fusion=False,  # a fused multiply-add would round differently from the other back ends
     )  # fmt: skip
 
 

@@ -11,12 +11,15 @@ from lbptorch._utils.once import lock_for
 from lbptorch.kernels.dispatch import TritonFailure
 
 
-def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, **constants: Any) -> None:
-    """Run ``kernel`` on the device of its ``first`` argument, compiling it if it is new."""
+def launch(kernel: Any, programs: int, first: Tensor, /, *arguments: Any, exact: bool = True, **constants: Any) -> None:
+    """Run ``kernel`` on the device of its ``first`` argument, compiling it if it is new.
+
+    In an ``exact`` kernel, every product is rounded before it is added, as on the other back ends.
+    """
     # Triton has no lock of its own, so every thread would compile the kernel. A launch does not wait for the GPU.
     with lock_for("triton"), torch.cuda.device_of(first):
         try:
-            kernel[(programs,)](first, *arguments, **constants)
+            kernel[(programs,)](first, *arguments, enable_fp_fusion=not exact, **constants)
         except Exception as error:  # each of Triton's stages has errors of its own
             root: BaseException = error
             while root.__cause__ is not None:  # the outer ones only quote the calls that led there

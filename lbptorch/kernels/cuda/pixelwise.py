@@ -38,7 +38,7 @@ def _run(images: Tensor, table: Tensor | None, body: Any, components: int, dtype
     count, _, area = pixels.shape
     launch(
         _convert, triton.cdiv(count * area, block), pixels, table, planes, count, area, *pixels.stride(), BODY=body,
-        COMPONENTS=components, BLOCK=block, enable_fp_fusion=False,  # or equal values could cease to cancel
+        COMPONENTS=components, BLOCK=block,
     )  # fmt: skip
     return planes
 
