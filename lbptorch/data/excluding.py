@@ -29,7 +29,7 @@ def kept_rows(paths: Sequence[str], exclude: Patterns) -> list[int]:
     rows = [row for row, path in enumerate(paths) if not is_excluded(path)]
     if paths and not rows:
         raise ValueError(f"excluding {', '.join(patterns)} leaves none of the {len(paths)} images")
-    remark(f"excluded {len(paths) - len(rows)} of {len(paths)} images")
+    remark(f"excluded {len(paths) - len(rows)} of {len(paths)} images, which match {', '.join(patterns)}")
     return rows
 
 
