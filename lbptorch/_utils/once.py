@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from functools import cache, wraps
-from threading import Lock, Thread
+from threading import Lock, Thread, current_thread, main_thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -44,3 +44,16 @@ def in_new_thread(function: Callable[..., T], *arguments: Any) -> T:
 
     Thread(target=run).start()
     return outcome.result()
+
+
+def interruptible(function: Callable[..., T]) -> Callable[..., T]:
+    """Ctrl-C ends the wait for ``function`` at once, and leaves it to finish in a thread of its own.
+
+    In the main thread, a compiler would ignore Ctrl-C for a while, swallow it in a callback, or be left half done.
+    """
+
+    def call(*arguments: Any) -> T:
+        gets_signals = current_thread() is main_thread() and main_thread().is_alive()
+        return in_new_thread(function, *arguments) if gets_signals else function(*arguments)
+
+    return call

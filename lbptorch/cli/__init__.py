@@ -4,15 +4,30 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from lbptorch.cli.arguments import parse
 
+_INTERRUPTED = 130
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0, or 1 if some images could not be used, or 2 if nothing was done."""
-    given = list(sys.argv[1:] if arguments is None else arguments)
-    gc.set_threshold(100_000)  # collecting while torch and Numba load costs a tenth of a short command
+    """Exit status: 0, or 1 if some images could not be used, or 2 if nothing was done, or 130 after Ctrl-C."""
+    if arguments is not None:
+        return _run(list(arguments))
+    # The process is the command's own. Collecting what torch and Numba load would cost a fifth of a short one.
+    gc.set_threshold(100_000)
+    status = _run(sys.argv[1:])
+    if status == _INTERRUPTED:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)  # Python would wait for a thread that is still compiling
+    gc.freeze()
+    return status
+
+
+def _run(given: list[str]) -> int:
     try:
         options = None if given[:1] == ["lightning"] else parse(given)
         with import_module("lbptorch.cli.output").speaking():
@@ -29,4 +44,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"lbptorch: error: {cause}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from samples import random_images
 from torch.utils.data import DataLoader
 
 import lbptorch
+from lbptorch.kernels.cpu import disk_cache
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
@@ -65,6 +67,36 @@ def test_without_any_writable_cache_folder(tmp_path):
     code = "import lbptorch, torch; print(lbptorch.__file__, int(lbptorch.lbp_codes(torch.ones(1, 3, 3).byte())))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | homes, text=True)
     assert output.split() == [str(package / "__init__.py"), "255"]
+
+
+def test_code_on_disk_is_made_once_and_again_if_it_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk_cache, "_folder", lambda: tmp_path)
+    make = partial(next, iter([b"first", b"second", b"third", b"fourth", b"fifth"]))
+    assert [disk_cache.kept("a", make) for _ in range(2)] == [b"first", b"first"]
+    (path,) = tmp_path.iterdir()
+    for damaged, expected in (b"F" + path.read_bytes()[1:], b"second"), (b"fir", b"third"), (b"", b"fourth"):
+        path.write_bytes(damaged)
+        assert [disk_cache.kept("a", make) for _ in range(2)] == [expected, expected]
+    assert disk_cache.kept("b", make) == b"fifth"
+
+
+def test_ctrl_c_does_not_wait_for_the_compiler(tmp_path):
+    """This one never finishes, and swallows KeyboardInterrupt as llvmlite's callbacks do."""
+    code = """if True:
+        import contextlib, os, signal, sys, time, llvmlite.binding, torch
+        from lbptorch.cli import main
+        def stuck(*given):
+            os.kill(os.getpid(), signal.SIGINT)
+            while True:
+                with contextlib.suppress(KeyboardInterrupt):
+                    time.sleep(1)
+        llvmlite.binding.ExecutionEngine.finalize_object = stuck
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        torch.set_num_threads(2)
+        sys.exit(main())"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", code, "demo"], env=environment, capture_output=True, timeout=300)
+    assert (done.returncode, done.stdout, done.stderr.splitlines()[1:]) == (130, b"", [])
 
 
 def test_a_core_without_wide_vectors():

@@ -1,5 +1,6 @@
 """Turns LLVM code into machine code for the core that Numba compiles for, and calls it from kernels."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -7,6 +8,9 @@ from numba import config, types
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
+
+from lbptorch._utils.once import interruptible
+from lbptorch.kernels.cpu.disk_cache import kept
 
 _CPU = config.CPU_NAME or binding.get_host_cpu_name()
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -18,23 +22,52 @@ BLOCK = 64 if PACKS_BYTES else 32  # pixels that a loop takes at once
 BYTE, QUAD, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
+class Code:
+    """A function at ``address``, for as long as this object lives. ``write`` gives its LLVM text, if no process has
+    compiled one of this ``name`` before."""
+
+    def __init__(self, name: str, write: Callable[[], str]) -> None:
+        self._engine, self.address = _loaded(name, write)
+
+
 class Function:
     """Write its body with ``builder``, from its ``arguments``, which are integers and addresses. Then ``compile``."""
 
     def __init__(self, arguments: int) -> None:
-        self._function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [INDEX] * arguments), "function")
-        self.builder, self.arguments = ir.IRBuilder(self._function.append_basic_block()), self._function.args
+        function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [INDEX] * arguments), "function")
+        self.builder, self.arguments = ir.IRBuilder(function.append_basic_block()), function.args
+
+    def text(self) -> str:
+        """Ends the body."""
+        self.builder.ret_void()
+        return str(self.builder.module)
 
     def compile(self) -> None:
         """The code is at ``address`` for as long as this object lives."""
-        self.builder.ret_void()
-        with global_compiler_lock:
-            binding.initialize_native_target()
-            binding.initialize_native_asmprinter()
-            machine = binding.Target.from_default_triple().create_target_machine(_CPU, _FEATURES, opt=2, jit=True)
-            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(self._function.module)), machine)
-            self.address = self._engine.get_function_address("function")
-        del self._function, self.builder, self.arguments
+        text = self.text()
+        self._code = Code(text, lambda: text)
+        self.address = self._code.address
+        del self.builder, self.arguments
+
+
+@interruptible
+@global_compiler_lock
+def _loaded(name: str, write: Callable[[], str]) -> tuple[Any, int]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_default_triple().create_target_machine(_CPU, _FEATURES, opt=2, jit=True)
+
+    def module_of(text: str) -> Any:
+        module = binding.parse_assembly(text)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        return module
+
+    target = machine.triple, _CPU, _FEATURES, binding.llvm_version_info
+    code = kept(f"{target}{name}", lambda: machine.emit_object(module_of(write())))
+    engine = binding.create_mcjit_compiler(module_of(""), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine, engine.get_function_address("function")
 
 
 @intrinsic

@@ -1,6 +1,7 @@
 """Runs a program on the CPU."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -32,36 +33,36 @@ class _Job(NamedTuple):
 
 def run(program: Program, batch: Batch) -> Tensor:
     """As the reference."""
-    planes, sizes, _, means, pooled = batch
-    count, _, height, width = planes[0].shape
-    job = _job(program, pooled, *((height, width) if sizes is None else (0, 0)))
-    count, codes = (count, height * width) if sizes is None else (len(sizes), width // len(sizes))
-    views: list[int] = []
-    for one in planes:
-        views += one.data_ptr(), *one.shape, *one.stride()
-    given = (
-        job.record,
-        np.array(views),
-        job.sizes if sizes is None else sizes,
-        _NO_MEANS if means is None else means.numpy(),
-    )
+    count, _, height, width = batch.planes[0].shape
+    job = _job(program, batch.pooled, *((0, 0) if (is_ragged := batch.sizes is not None) else (height, width)))
+    count, codes = (batch.images, width // batch.images) if is_ragged else (count, height * width)
+    tiles = partial(_run_tiles, job, batch)
     # NumPy asks for huge pages, which are several times as quick to touch for the first time.
     out = (np.empty if program.result == "maps" else np.zeros)((count, *job.shape), job.dtype)
-    rows, codes = out.reshape(count, -1).view(np.uint8), codes * len(program.tasks)
-    if count * codes <= _CODES_WORTH_A_THREAD or torch.get_num_threads() == 1:
-        run_tiles(*given, _ALL_ROWS, 0, count, job.shares, rows)
-    elif codes <= _CODES_WORTH_A_THREAD or sizes is not None:
+    codes *= len(program.tasks)
+    if codes <= _CODES_WORTH_A_THREAD or is_ragged or torch.get_num_threads() == 1:
         grain = _CODES_WORTH_A_THREAD // max(codes, 1)
-        run_in_slices(
-            lambda start, stop: run_tiles(*given, _ALL_ROWS, start, stop, job.shares, rows[start:]), count, grain
-        )
+        run_in_slices(lambda start, stop: tiles(_ALL_ROWS, start, stop, job.shares, out[start:]), count, grain)
     else:
-        _run_in_bands(program, batch, given, min(-(-codes // _CODES_WORTH_A_THREAD), -(-height // _FEWEST_ROWS)), out)
+        _run_in_bands(program, batch, tiles, min(-(-codes // _CODES_WORTH_A_THREAD), -(-height // _FEWEST_ROWS)), out)
         if job.shares:
-            run_in_slices(lambda start, stop: to_shares(job.record, rows[start:stop]), count, 1)
+            run_in_slices(lambda start, stop: to_shares(job.record, _bytes_of(out[start:stop])), count, 1)
     if program.result == "counts":
         out = out.view(np.float32) if job.shares else out.astype(np.int64)
     return torch.from_numpy(out)
+
+
+def _run_tiles(job: _Job, batch: Batch, bands: Array, start: int, stop: int, shares: bool, out: Array) -> None:
+    planes, sizes, _, means, _ = batch
+    views: list[int] = []
+    for one in planes:
+        views += one.data_ptr(), *one.shape, *one.stride()
+    given = job.sizes if sizes is None else sizes, _NO_MEANS if means is None else means.numpy()
+    run_tiles(job.record, np.array(views), *given, bands, start, stop, shares, _bytes_of(out))
+
+
+def _bytes_of(results: Array) -> Array:
+    return results.reshape(len(results), -1).view(np.uint8)
 
 
 @lru_cache(maxsize=1024)
@@ -81,7 +82,7 @@ def _job(program: Program, pooled: Cells | None, height: int, width: int) -> _Jo
     return _Job(record.view(np.int64), shape, np.dtype(dtype), any(program.normalized), sizes, (planned, axes))
 
 
-def _run_in_bands(program: Program, batch: Batch, given: tuple[Array, ...], parts: int, out: Array) -> None:
+def _run_in_bands(program: Program, batch: Batch, tiles: Callable[..., None], parts: int, out: Array) -> None:
     """Threads share each image. They take whole rows of cells if there are enough, and else count apart."""
     height, (axis, *others) = batch.planes[0].shape[2], {task.cells(batch.pooled)[0] for task in program.tasks}
     if by_cells := not others and axis.cells >= _FEWEST_ROWS_OF_CELLS:
@@ -94,7 +95,7 @@ def _run_in_bands(program: Program, batch: Batch, given: tuple[Array, ...], part
     def work(start: int, stop: int) -> None:
         shared = out[start // parts : -(-stop // parts)]
         own = shared if by_cells or program.result == "maps" else np.zeros_like(shared)
-        run_tiles(*given, bands, start, stop, False, own.reshape(len(own), -1).view(np.uint8))
+        tiles(bands, start, stop, False, own)
         if own is not shared:
             with adding:
                 shared += own

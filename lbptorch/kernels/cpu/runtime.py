@@ -1,30 +1,26 @@
 """Compiles the CPU kernels, and hands them memory."""
 
-import zlib
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numba
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lbptorch._utils.once import once
-from lbptorch.patterns import borders, cells
+from lbptorch._utils.once import interruptible, once
+from lbptorch.kernels.cpu.disk_cache import jitted
 
 Array = NDArray[Any]
 Strides = tuple[int, ...]
 View = tuple[Array, Strides]
 
-# Numba's cache misses an edit to a helper in another file, so its entries are named after all of them.
-_FILES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(borders.__file__), Path(cells.__file__)]
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
-
 
 def kernel(function: Callable[..., Any]) -> Any:
     """An entry point: compiled on first use, and kept on disk if any cache folder is writable."""
-    return _cached(partial(numba.njit, nogil=True), function)
+    dispatcher = jitted(partial(numba.njit, nogil=True), function)
+    dispatcher.compile = interruptible(dispatcher.compile)
+    return dispatcher
 
 
 def callable_at(function: Callable[[int, int], None]) -> int:
@@ -33,16 +29,9 @@ def callable_at(function: Callable[[int, int], None]) -> int:
 
 
 @once
+@interruptible
 def _with_c_interface(function: Callable[[int, int], None]) -> Any:
-    return _cached(partial(numba.cfunc, "void(int64, int64)", _nrt=False), function)
-
-
-def _cached(compiler: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    function.__qualname__ += f"_{_SOURCES:x}"
-    try:
-        return compiler(error_model="numpy", cache=True)(function)
-    except RuntimeError:
-        return compiler(error_model="numpy")(function)
+    return jitted(partial(numba.cfunc, "void(int64, int64)", _nrt=False), function)
 
 
 def helper(function: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -5,7 +5,7 @@ Numba's ``parallel=True`` would kill forked DataLoader workers, so this is a pla
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -17,7 +17,8 @@ def run_in_slices(work: Callable[[int, int], None], items: int, grain: int) -> N
     """Call ``work(start, stop)`` over ``range(items)``.
 
     Threads take the next slice when they are free, and slices shrink, so that all finish together. ``grain`` is
-    the least work that is worth a thread; a job no larger runs inline.
+    the least work that is worth a thread; a job no larger runs inline. An error or Ctrl-C does not wait for the
+    slices that have begun, so ``work`` must hold on to all the memory that it uses.
     """
     if items <= (grain := grain or 1) or (threads := torch.get_num_threads()) == 1:
         return work(0, items) if items else None
@@ -35,10 +36,9 @@ def run_in_slices(work: Callable[[int, int], None], items: int, grain: int) -> N
         others = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(slices)) - 1)]
     try:
         drain()
-    finally:  # also after an error or an interrupt, since the others still use the caller's memory
+    finally:
         slices.clear()
         started = [other for other in others if not other.cancel()]
-        wait(started)
     for other in started:
         other.result()
 

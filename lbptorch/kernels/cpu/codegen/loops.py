@@ -12,67 +12,83 @@
     the address of memory for :mod:`queue`
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from lbptorch._utils.once import once
 from lbptorch.kernels.cpu.codegen import few_keys, queue
 from lbptorch.kernels.cpu.codegen.vectors import OCTETS, Vectors, lesser, load, looping, place, store, total
-from lbptorch.kernels.cpu.machine import BLOCK, BYTE, INDEX, Function
+from lbptorch.kernels.cpu.machine import BLOCK, BYTE, INDEX, Code, Function
 from lbptorch.patterns.program import Loop
 
 FEW_KEYS = 12 + BLOCK // 4  # so many are quicker to count by comparing than by increments
 
 
-@once
-def storing(loop: Loop) -> Function:
+class Arguments(NamedTuple):
+    inputs: Any
+    pitch: Any
+    tables: Any
+    length: Any
+    rows: Any
+    out: Any
+    out_pitch: Any
+    keep: Any
+    work: Any
+
+
+def _compiled(write: Callable[..., None]) -> Callable[..., int]:
+    """From the settings that follow ``builder`` and ``given`` to the address of their loop."""
+
+    @once
+    def code(*settings: Any) -> Code:
+        def text() -> str:
+            function = Function(len(Arguments._fields))
+            write(function.builder, Arguments(*function.arguments), *settings)
+            return function.text()
+
+        return Code(f"{write.__name__}{settings}", text)
+
+    return lambda *settings: code(*settings).address
+
+
+@_compiled
+def storing(builder: Any, given: Arguments, loop: Loop) -> None:
     """A row of at least a block is not overrun: its last block overlaps the one before."""
-    function = Function(9)
-    builder, (inputs, pitch, tables, length, rows, out, out_pitch, _, _) = function.builder, function.arguments
-    vectors = Vectors(builder, loop, inputs, pitch, tables)
-    last = builder.sub(length, lesser(builder, length, INDEX(BLOCK)))
-    with looping(builder, INDEX(0), rows, 1, []) as row:
-        first, out_first = builder.mul(row, pitch), builder.mul(row, out_pitch)
-        with looping(builder, INDEX(0), length, BLOCK, []) as column:
+    vectors = Vectors(builder, loop, *given[:3])
+    last = builder.sub(given.length, lesser(builder, given.length, INDEX(BLOCK)))
+    with looping(builder, INDEX(0), given.rows, 1, []) as row:
+        first, out_first = builder.mul(row, given.pitch), builder.mul(row, given.out_pitch)
+        with looping(builder, INDEX(0), given.length, BLOCK, []) as column:
             column = lesser(builder, column, last)
             values = vectors.at(builder.add(first, column))
-            store(builder, values, place(builder, out, values.type.element, builder.add(out_first, column)))
-    function.compile()
-    return function
+            store(builder, values, place(builder, given.out, values.type.element, builder.add(out_first, column)))
 
 
-@once
-def summing(loop: Loop) -> Function:
+@_compiled
+def summing(builder: Any, given: Arguments, loop: Loop) -> None:
     """Gives one int64."""
-    function, wide = Function(9), ir.VectorType(INDEX, BLOCK)
-    builder, (inputs, pitch, tables, length, _, out, _, keep, _) = function.builder, function.arguments
-    vectors, sums = Vectors(builder, loop, inputs, pitch, tables), [wide(0)]
-    with looping(builder, INDEX(0), length, BLOCK, sums) as index:
+    vectors, wide = Vectors(builder, loop, *given[:3]), ir.VectorType(INDEX, BLOCK)
+    with looping(builder, INDEX(0), given.length, BLOCK, sums := [wide(0)]) as index:
         values = vectors.at(index)
-        values = builder.and_(values, builder.sext(_kept(builder, keep, index), values.type))
+        values = builder.and_(values, builder.sext(_kept(builder, given.keep, index), values.type))
         sums[0] = builder.add(sums[0], builder.sext(values, wide))
-    store(builder, total(builder, sums[0]), place(builder, out, INDEX, INDEX(0)))
-    function.compile()
-    return function
+    store(builder, total(builder, sums[0]), place(builder, given.out, INDEX, INDEX(0)))
 
 
-@once
-def counting(loop: Loop, keys: int) -> Function:
+@_compiled
+def counting(builder: Any, given: Arguments, loop: Loop, keys: int) -> None:
     """Gives an int32 for each of up to 256 keys, except for key 0, which is also that of the pixels not kept."""
-    function = Function(9)
-    builder, (inputs, pitch, tables, length, _, out, _, keep, work) = function.builder, function.arguments
-    vectors = Vectors(builder, loop, inputs, pitch, tables)
+    vectors = Vectors(builder, loop, *given[:3])
 
     def block_at(index: Any) -> Any:
-        return builder.and_(vectors.at(index), _kept(builder, keep, index))
+        return builder.and_(vectors.at(index), _kept(builder, given.keep, index))
 
     if keys > FEW_KEYS:
-        queue.count(builder, block_at, length, keys, work, out)
+        queue.count(builder, block_at, given.length, keys, given.work, given.out)
     elif keys > 1:
-        few_keys.count(builder, block_at, length, keys, out)
-    function.compile()
-    return function
+        few_keys.count(builder, block_at, given.length, keys, given.out)
 
 
 def _kept(builder: Any, keep: Any, index: Any) -> Any:

@@ -66,13 +66,8 @@ class _Scheduler:
             function, compiled = actions.add_up, loops.counting(loop, task.keys)
         else:
             function, compiled = count_in_cells, loops.storing(loop)
-            own["cell_loop"] = loops.counting(_STORED_KEYS, task.keys).address if task.keys <= BYTE_KEYS else 0
-        own |= {
-            "function": callable_at(function),
-            "loop": compiled.address,
-            "rows": task.grid[0],
-            "columns": task.grid[1],
-        }
+            own["cell_loop"] = loops.counting(_STORED_KEYS, task.keys) if task.keys <= BYTE_KEYS else 0
+        own |= {"function": callable_at(function), "loop": compiled, "rows": task.grid[0], "columns": task.grid[1]}
         own |= {"first_output": len(self.outputs), "outputs": len(task.outputs)}
         for output in task.outputs:
             self._add_output(output, task.keys)
@@ -102,7 +97,7 @@ class _Scheduler:
     def _add_plane(self, plane: int) -> None:
         if plane >= len(self.program.sources):
             stage = self.program.stages[plane - len(self.program.sources)]
-            own = {"function": callable_at(actions.stage), "plane": plane, "loop": loops.storing(stage.loop).address}
+            own = {"function": callable_at(actions.stage), "plane": plane, "loop": loops.storing(stage.loop)}
             self._add_step(stage, stage.reach, [], own)
         else:
             space, channel, border, _ = self.program.sources[plane]
