@@ -62,6 +62,11 @@ def layers(device: str) -> None:
         chroma = peers.opencv_planes(x, "lab")[:, 1:]
         return within(torch.cat([chroma.clamp(min=128), chroma.clamp(max=128)], dim=1))
 
+    def salient(x: Tensor) -> object:
+        grey = peers.opencv_planes(x, "gray")
+        maps = np.stack(peers.on_threads(peers.opencv_saliency, grey[:, 0].cpu().numpy()))
+        return within(grey, mask=torch.from_numpy(maps >= 1).to(device))
+
     for name, layer, given, histograms, peer in [
         ("64 float channels of 56 × 56", lbp.LBPHistogram(None, "within"), activations, 64, within),
         (
@@ -73,7 +78,7 @@ def layers(device: str) -> None:
         ),
         ("LBPPool2d(8), nine riu2", riu2, images, 9, partial(peers.pooled_histograms, cell=8)),
         ("LBPNZ", lbp.LBPNZ(), images, 2, sides),
-        ("LBPSM", lbp.LBPSM(), images, 1, lambda x: within(x[:, :1], mask=lbp.saliency_map(x)[:, 0] >= 1)),
+        ("LBPSM", lbp.LBPSM(), images, 1, salient),
         ("nine code maps", lbp.LBP(pairs="all"), images, None, peers.sliced_codes),
     ]:
         _race(name, layer, given, {"torch slices": peer}, histograms and limits.megapixels(histograms, device))
@@ -81,6 +86,8 @@ def layers(device: str) -> None:
     def each_plane(function: Call) -> Call:
         return lambda x: peers.on_threads(function, x.flatten(0, 1).cpu().numpy())
 
+    grey = lbp.convert_color(images, "gray")
+    _race("saliency_map, grey", lbp.saliency_map, grey, {"OpenCV": each_plane(peers.opencv_saliency)})
     counts = each_plane(lambda plane: cv2.calcHist([plane], [0], None, [64], [0, 256]))
     _race("ColorHistogram", lbp.ColorHistogram(), images, {"OpenCV": counts}, limits.megapixels(3, device))
     variances = each_plane(lambda plane: local_binary_pattern(plane, 8, 1, "var"))

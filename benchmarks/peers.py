@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import cv2
 import kornia
@@ -62,11 +63,28 @@ def opencv_planes(images: Tensor, space: str) -> Tensor:
         return images
     pixels = (images / 65535 if images.dtype == torch.uint16 else images).permute(0, 2, 3, 1).flatten(0, 1)
     planes = torch.from_numpy(cv2.cvtColor(pixels.cpu().numpy(), getattr(cv2, f"COLOR_RGB2{space.upper()}")))
-    return planes.unflatten(0, (len(images), -1)).permute(0, 3, 1, 2).to(images.device).contiguous()
+    return planes.view(len(images), *images.shape[2:], -1).permute(0, 3, 1, 2).to(images.device).contiguous()
 
 
 def kornia_planes(images: Tensor, space: str) -> Tensor:
     return getattr(kornia.color, f"rgb_to_{space}")(images if images.is_floating_point() else images / 255)
+
+
+def opencv_saliency(grey: np.ndarray) -> np.ndarray:
+    """The spectral residual of one (H, W) image. OpenCV shrinks by areas, where torch has a triangular filter."""
+    small = cv2.resize(grey.astype(np.float32), (64, 64), interpolation=cv2.INTER_AREA)
+    spectrum = cv2.dft(small, flags=cv2.DFT_COMPLEX_OUTPUT).view(np.complex64)[..., 0]
+    size = np.abs(spectrum)
+    amplitude = np.log(size + 1)
+    box = cv2.blur(cv2.copyMakeBorder(amplitude, 1, 1, 1, 1, cv2.BORDER_WRAP), (3, 3))[1:-1, 1:-1]
+    spectrum *= np.exp(amplitude - box) / np.maximum(size, 1e-9)
+    residual = cv2.idft(spectrum[..., None].view(np.float32), flags=cv2.DFT_REAL_OUTPUT)
+    maps = cv2.resize(_blurred(residual * residual) / _COVER, grey.shape[::-1])
+    return maps * np.float32(1 / cv2.mean(maps)[0])
+
+
+_blurred = partial(cv2.GaussianBlur, ksize=(0, 0), sigmaX=2.5, borderType=cv2.BORDER_CONSTANT)
+_COVER = _blurred(np.ones((64, 64), np.float32))
 
 
 def on_threads(function: Callable[..., object], items: Iterable[object]) -> list[object]:

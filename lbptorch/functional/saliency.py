@@ -1,48 +1,40 @@
 """Where an image stands out."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import overload
 
-import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from lbptorch._utils.devices import without_autocast
 from lbptorch.color.convert import to_levels
 from lbptorch.engine.inputs import Images, map_to_maps
+from lbptorch.kernels.saliency_op import saliency
 
-_SIDE, _BLUR = 64, 2.5
 
+@overload
+def saliency_map(images: Tensor) -> Tensor: ...
+@overload
+def saliency_map(images: Sequence[Tensor]) -> list[Tensor]: ...
+def saliency_map(images: Images) -> Tensor | list[Tensor]:
+    """Measure how much each pixel stands out from the rest of its image.
 
-def saliency_map(images: Images) -> Any:
-    """The spectral-residual saliency of Hou and Zhang (2007), on the grey image at 64 × 64.
+    This is the spectral residual of Hou and Zhang (2007). The image is made grey and resized to 64 × 64. Whatever is
+    smooth in the logarithm of its spectrum is removed, and what remains is turned back into an image, squared, blurred
+    and resized to the size of the input. The result has no gradient.
 
-    Returns (N, 1, H, W), scaled so that each map's mean is 1. A flat image is 1 everywhere.
+    Args:
+        images: RGB or grey images with the shape (N, C, H, W) or (C, H, W), where C is 3 or 1, or a list of (C, H, W)
+            images of any sizes. They are uint8, uint16, or floats in the range [0, 1].
+
+    Returns:
+        float32 maps with the shape (N, 1, H, W) or (1, H, W), or a list of them for a list. No value is negative and
+        the mean of each map is 1, so values above 1 stand out more than is usual. A flat image gives 1 everywhere.
+
+    Example:
+        >>> import torch
+        >>> image = torch.zeros(3, 48, 48)
+        >>> image[:, 10:15, 30:35] = 1
+        >>> salient = saliency_map(image)[0] >= 1
+        >>> salient[12, 32].item(), salient[40, 8].item()
+        (True, False)
     """
-    return map_to_maps(lambda batch, _: _saliency(batch), images)
-
-
-def _saliency(batch: Tensor) -> Tensor:
-    grey = to_levels(batch, "gray", "auto").float()
-    if not len(grey):
-        return grey
-    with without_autocast(grey):
-        energy = _residual_energy(F.interpolate(grey, (_SIDE, _SIDE), mode="bilinear", antialias=True))
-    saliency = F.interpolate(energy, batch.shape[2:], mode="bilinear")
-    is_flat = grey.amax((2, 3), keepdim=True) == grey.amin((2, 3), keepdim=True)
-    return saliency.div_(saliency.mean((2, 3), keepdim=True)).masked_fill_(is_flat, 1)
-
-
-def _residual_energy(small: Tensor) -> Tensor:
-    """In real arithmetic and matrix products, since torch's complex functions and pooling are slow."""
-    places = torch.arange(_SIDE, device=small.device)
-    apart = places[:, None] - places
-    box, blur = ((apart + 1) % _SIDE < 3).float() / 3, (-(apart.float() / _BLUR).square() / 2).softmax(1)
-
-    spectrum = torch.fft.fft2(small)
-    size = (spectrum.real.square() + spectrum.imag.square()).sqrt_()
-    amplitude = (size + 1).log_()
-    half = ..., slice(_SIDE // 2 + 1)  # the rest mirrors it
-    gain = (amplitude[half] - box @ amplitude @ box[half]).exp_()
-    is_zero = size[half] == 0  # such a frequency has the phase 0
-    residual = (spectrum[half] + is_zero) * (gain / (size[half] + is_zero))
-    return blur @ torch.fft.irfft2(residual).square_() @ blur.T
+    return map_to_maps(lambda batch, _: saliency(to_levels(batch, "gray", "auto"), None, "auto"), images)

@@ -21,7 +21,23 @@ _SIDE, _MOST_CROPS = 64, 24
 
 
 def photo_crops(side: str) -> tuple[Tensor, Tensor, list[str]]:
-    """64 × 64 crops from the ``"left"`` or ``"right"`` half of eight of scikit-image's photos, with their classes."""
+    """Make a small labelled set of images that needs no download.
+
+    The images are crops of eight photographs that come with scikit-image, and each photograph is a class. The two
+    sides share no pixels, so one can serve for training and the other for testing. Every call gives the same crops.
+
+    Args:
+        side: ``"left"`` or ``"right"``, the half of each photograph from which up to 24 crops are taken.
+
+    Returns:
+        The uint8 RGB crops with the shape (N, 3, 64, 64), their int64 labels from 0 to 7 with the shape (N,), and the
+        names of the eight classes.
+
+    Example:
+        >>> images, labels, classes = photo_crops("left")
+        >>> images.shape[1:], classes[labels[0]]
+        (torch.Size([3, 64, 64]), 'brick')
+    """
     check_choice("side", side, ("left", "right"))
     crops, labels = [], []
     for label, photo in enumerate(_PHOTOS.values()):

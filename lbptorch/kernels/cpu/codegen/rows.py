@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from lbptorch.kernels.cpu.codegen.vectors import call, element, lesser, load, looping, place, store
+from lbptorch.kernels.cpu.codegen.vectors import call, element, lesser, load, looping, multiply_add, place, splat, store
 from lbptorch.kernels.cpu.machine import BLOCK, INDEX, QUAD
 
 _ROW_BYTES = 512
@@ -69,13 +69,10 @@ class Rows:
         return self.builder.bitcast(first, self.register.as_pointer())
 
     def splat(self, value: Any) -> Any:
-        first = self.builder.insert_element(self.kind(ir.Undefined), value, QUAD(0))
-        return self.builder.shuffle_vector(first, first, ir.VectorType(QUAD, self.kind.count)(None))
+        return splat(self.builder, value, self.kind.count)
 
     def multiply_add(self, x: Any, y: Any, z: Any | None) -> Any:
-        if z is None:
-            return self.builder.fmul(x, y)
-        return call(self.builder, f"llvm.fmuladd.v{x.type.count}{self.real.intrinsic_name}", x.type, x, y, z)
+        return self.builder.fmul(x, y) if z is None else multiply_add(self.builder, x, y, z)
 
     def total(self, vector: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{vector.type.count}{self.real.intrinsic_name}"

@@ -51,9 +51,14 @@ def total(builder: Any, vector: Any) -> Any:
     return call(builder, f"llvm.vector.reduce.add.v{BLOCK}{kind.intrinsic_name}", kind, vector)
 
 
-def splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, BLOCK)(ir.Undefined), value, QUAD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(QUAD, BLOCK)(None))
+def splat(builder: Any, value: Any, lanes: int = BLOCK) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, QUAD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(QUAD, lanes)(None))
+
+
+def multiply_add(builder: Any, x: Any, y: Any, z: Any) -> Any:
+    """Rounded once, on the cores that can."""
+    return call(builder, f"llvm.fmuladd.v{x.type.count}{x.type.element.intrinsic_name}", x.type, x, y, z)
 
 
 @contextmanager
