@@ -16,7 +16,7 @@ from lbptorch.engine import run
 from lbptorch.engine.counts import to_text
 from lbptorch.engine.inputs import Images, map_to_maps
 from lbptorch.engine.tiles import LargeImage, windows_in_tiles
-from lbptorch.engine.windows import Windows
+from lbptorch.engine.windows import Windows, as_channels
 from lbptorch.patterns.pairs import Pairs
 
 
@@ -51,7 +51,7 @@ class Pooling(HistogramLayer):
         maps, first = [], 0
         runs = run.untraced(_runs_of_widths, self, self._channels(batch), self.counted._revision())
         for width, length in zip(runs[::2], runs[1::2], strict=True):
-            maps.append(histograms[:, first : first + length, :, :, :width].permute(0, 1, 4, 2, 3).flatten(1, 2))
+            maps.append(as_channels(histograms[:, first : first + length, :, :, :width]))
             first += length
         return self._in_own_dtype(maps[0] if len(maps) == 1 else torch.cat(maps, dim=1))
 

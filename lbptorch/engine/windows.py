@@ -6,8 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from lbptorch._utils.autodiff import may_have_gradient
 from lbptorch._utils.checks import per_axis
+from lbptorch.kernels.dispatch import define_op, kernels
 from lbptorch.patterns.cells import Axis, Cells
+
+_VALUES_WORTH_A_KERNEL = 2**15
 
 
 class Slide(NamedTuple):
@@ -86,6 +90,30 @@ class Windows(NamedTuple):
             if slide.size != slide.stride:
                 counts = counts.unfold(dim, slide.cells_per_window, slide.cells_per_stride).sum(-1, dtype=counts.dtype)
         return counts
+
+
+def as_channels(histograms: Tensor) -> Tensor:
+    """(N, histograms, rows, columns, bins) to (N, histograms × bins, rows, columns)."""
+    is_plain = histograms.is_cpu and not (torch.compiler.is_compiling() or may_have_gradient(histograms))
+    if is_plain and histograms.numel() >= _VALUES_WORTH_A_KERNEL:
+        return _channels_op(histograms)
+    return _in_torch(histograms)
+
+
+def _in_torch(histograms: Tensor) -> Tensor:
+    return histograms.permute(0, 1, 4, 2, 3).flatten(1, 2)
+
+
+def _on_cpu(histograms: Tensor) -> Tensor:
+    maps = kernels("transpose", "auto", histograms.device).channels_first(histograms.flatten(0, 1))
+    return maps.view(len(histograms), -1, *maps.shape[2:])
+
+
+def _empty(histograms: Tensor) -> Tensor:
+    return torch.empty_like(_in_torch(histograms), memory_format=torch.contiguous_format)
+
+
+_channels_op = define_op("as_channels(Tensor histograms) -> Tensor", _on_cpu, _empty)
 
 
 def as_numbers(windows: Windows | None) -> list[int]:

@@ -1,15 +1,18 @@
 """Turns LLVM code into machine code for the core that Numba compiles for, and calls it from kernels."""
 
 from collections.abc import Callable
+from ctypes import CFUNCTYPE, c_int64
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from lbptorch._utils.once import interruptible
+from lbptorch._utils.once import interruptible, once
 from lbptorch.kernels.cpu.disk_cache import kept
 
 _CPU = config.CPU_NAME or binding.get_host_cpu_name()
@@ -20,14 +23,6 @@ SHUFFLES_BYTES = "+avx2" in _FEATURES
 BLOCK = 64 if PACKS_BYTES else 32  # pixels that a loop takes at once
 
 BYTE, QUAD, INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-
-
-class Code:
-    """A function at ``address``, for as long as this object lives. ``write`` gives its LLVM text, if no process has
-    compiled one of this ``name`` before."""
-
-    def __init__(self, name: str, write: Callable[[], str]) -> None:
-        self._engine, self.address = _loaded(name, write)
 
 
 class Function:
@@ -45,14 +40,37 @@ class Function:
     def compile(self) -> None:
         """The code is at ``address`` for as long as this object lives."""
         text = self.text()
-        self._code = Code(text, lambda: text)
-        self.address = self._code.address
+        self._engine, self.address = _loaded(text, lambda: text)
+        self._call = CFUNCTYPE(None, *[c_int64] * len(self.arguments))(self.address)
         del self.builder, self.arguments
+
+    def __call__(self, *arguments: int | NDArray[Any]) -> None:
+        """Without the GIL. An array stands for its address."""
+        self._call(*[one.ctypes.data if isinstance(one, np.ndarray) else one for one in arguments])
+
+
+def compiled(arguments: Any) -> Callable[[Callable[..., None]], Callable[..., int]]:
+    """Makes ``write(builder, given, *settings)`` a function from the settings to the address of that code.
+
+    ``given`` is a named tuple of the class ``arguments``. Code that is on disk is not even written.
+    """
+
+    def decorate(write: Callable[..., None]) -> Callable[..., int]:
+        def text(settings: tuple[Any, ...]) -> str:
+            function = Function(len(arguments._fields))
+            write(function.builder, arguments(*function.arguments), *settings)
+            return function.text()
+
+        code = once(lambda *settings: _loaded(f"{write.__module__}.{write.__name__}{settings}", lambda: text(settings)))
+        return lambda *settings: code(*settings)[1]
+
+    return decorate
 
 
 @interruptible
 @global_compiler_lock
 def _loaded(name: str, write: Callable[[], str]) -> tuple[Any, int]:
+    """What owns the code, and its address. ``write`` gives its LLVM text, unless the ``name`` is on disk."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine(_CPU, _FEATURES, opt=2, jit=True)

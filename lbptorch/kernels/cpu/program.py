@@ -14,10 +14,12 @@ from lbptorch.kernels.cpu.running.schedule import schedule
 from lbptorch.kernels.cpu.running.tiling import run_tiles, to_shares
 from lbptorch.kernels.cpu.runtime import Array
 from lbptorch.kernels.cpu.threads import run_in_slices
+from lbptorch.kernels.cpu.transpose import channels_first, suits
 from lbptorch.patterns.cells import Cells, cell_edge
 from lbptorch.patterns.program import Batch, Program
 
 _CODES_WORTH_A_THREAD = 2**21
+_CACHED_VALUES = 2**20  # for each thread
 _FEWEST_ROWS, _FEWEST_ROWS_OF_CELLS = 32, 8  # of a band; and to share among threads
 _ALL_ROWS, _NO_MEANS = np.array([0, 2**31]), np.empty((0, 0), np.int64)
 
@@ -34,6 +36,8 @@ class _Job(NamedTuple):
 def run(program: Program, batch: Batch) -> Tensor:
     """As the reference."""
     count, _, height, width = batch.planes[0].shape
+    if batch.sizes is None and any(map(_is_interleaved, batch.planes)):
+        return _run_planar(program, batch)
     job = _job(program, batch.pooled, *((0, 0) if (is_ragged := batch.sizes is not None) else (height, width)))
     count, codes = (batch.images, width // batch.images) if is_ragged else (count, height * width)
     tiles = partial(_run_tiles, job, batch)
@@ -50,6 +54,21 @@ def run(program: Program, batch: Batch) -> Tensor:
     if program.result == "counts":
         out = out.view(np.float32) if job.shares else out.astype(np.int64)
     return torch.from_numpy(out)
+
+
+def _is_interleaved(planes: Tensor) -> bool:
+    """Channels-last, with so many channels that fetching each by itself would read all of them many times."""
+    return planes.stride(1) == 1 < planes.stride(3) and suits(planes.permute(0, 2, 3, 1))
+
+
+def _run_planar(program: Program, batch: Batch) -> Tensor:
+    count, parts = _CACHED_VALUES * torch.get_num_threads() // max(one[0].numel() for one in batch.planes) or 1, []
+    for first in range(0, batch.images, count):
+        planes = [one[first : first + count] for one in batch.planes]
+        planes = [channels_first(one.permute(0, 2, 3, 1)) if _is_interleaved(one) else one for one in planes]
+        means = None if batch.means is None else batch.means[first : first + count]
+        parts.append(run(program, batch._replace(planes=tuple(planes), means=means)))
+    return torch.cat(parts)
 
 
 def _run_tiles(job: _Job, batch: Batch, bands: Array, start: int, stop: int, shares: bool, out: Array) -> None:

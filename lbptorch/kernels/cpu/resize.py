@@ -1,7 +1,6 @@
 """torch's bilinear resizing, in vectors. It has torch's own weights, and rounds where torch's x86 builds do."""
 
 from collections.abc import Sequence
-from ctypes import CFUNCTYPE, c_int64
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lbptorch.kernels.cpu.codegen.resize import ARGUMENTS, STRIP, resizing
+from lbptorch.kernels.cpu.codegen.resize import STRIP, resizing
 from lbptorch.kernels.cpu.runtime import Array
 from lbptorch.kernels.cpu.threads import run_in_slices
 from lbptorch.kernels.reference import saliency as reference
 
 _VALUES_WORTH_A_THREAD = 2**18
-_LOOP = CFUNCTYPE(None, *[c_int64] * ARGUMENTS)
 
 
 class Terms(NamedTuple):
@@ -38,12 +36,11 @@ def along(planes: Array, terms: Terms, is_across: bool) -> Array:
     """Weighted sums of the columns of contiguous (N, 1, H, W) planes, or else of their rows."""
     (count, _, height, width), length = planes.shape, len(terms.sources)
     out = np.empty((count, 1, height, length) if is_across else (count, 1, length, width), np.float32)
-    loop = _LOOP(resizing(planes.dtype, is_across).address)
+    loop, listed = resizing(planes.dtype, is_across), (*terms, terms.sources.shape[1])
 
     def work(start: int, stop: int) -> None:
-        arrays = planes[start:], out[start:], np.empty((width + length) * STRIP, np.float32), *terms[:2]
-        addresses = [one.ctypes.data for one in arrays]
-        loop(*addresses[:3], stop - start, height, width, length, *addresses[3:], terms.rounded, terms.sources.shape[1])
+        strips = np.empty((width + length) * STRIP, np.float32)
+        loop(planes[start:], out[start:], strips, stop - start, height, width, length, *listed)
 
     run_in_slices(work, count, _VALUES_WORTH_A_THREAD // (height * width + out[0].size))
     return out

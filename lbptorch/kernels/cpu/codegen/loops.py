@@ -1,4 +1,4 @@
-"""The compiled loops. All take the same arguments:
+"""The compiled loops of a program. All take the same arguments:
 
 ``inputs, pitch, tables``
     what :class:`Vectors` reads
@@ -12,18 +12,16 @@
     the address of memory for :mod:`queue`
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from lbptorch._utils.once import once
 from lbptorch.kernels.cpu.codegen import few_keys, queue
 from lbptorch.kernels.cpu.codegen.vectors import OCTETS, Vectors, lesser, load, looping, place, store, total
-from lbptorch.kernels.cpu.machine import BLOCK, BYTE, INDEX, Code, Function
+from lbptorch.kernels.cpu.machine import BLOCK, BYTE, INDEX, compiled
 from lbptorch.patterns.program import Loop
 
-FEW_KEYS = 12 + BLOCK // 4  # so many are quicker to count by comparing than by increments
+_FEW_KEYS = 12 + BLOCK // 4  # so many are quicker to count by comparing than by increments
 
 
 class Arguments(NamedTuple):
@@ -38,22 +36,7 @@ class Arguments(NamedTuple):
     work: Any
 
 
-def _compiled(write: Callable[..., None]) -> Callable[..., int]:
-    """From the settings that follow ``builder`` and ``given`` to the address of their loop."""
-
-    @once
-    def code(*settings: Any) -> Code:
-        def text() -> str:
-            function = Function(len(Arguments._fields))
-            write(function.builder, Arguments(*function.arguments), *settings)
-            return function.text()
-
-        return Code(f"{write.__name__}{settings}", text)
-
-    return lambda *settings: code(*settings).address
-
-
-@_compiled
+@compiled(Arguments)
 def storing(builder: Any, given: Arguments, loop: Loop) -> None:
     """A row of at least a block is not overrun: its last block overlaps the one before."""
     vectors = Vectors(builder, loop, *given[:3])
@@ -66,7 +49,7 @@ def storing(builder: Any, given: Arguments, loop: Loop) -> None:
             store(builder, values, place(builder, given.out, values.type.element, builder.add(out_first, column)))
 
 
-@_compiled
+@compiled(Arguments)
 def summing(builder: Any, given: Arguments, loop: Loop) -> None:
     """Gives one int64."""
     vectors, wide = Vectors(builder, loop, *given[:3]), ir.VectorType(INDEX, BLOCK)
@@ -77,7 +60,7 @@ def summing(builder: Any, given: Arguments, loop: Loop) -> None:
     store(builder, total(builder, sums[0]), place(builder, given.out, INDEX, INDEX(0)))
 
 
-@_compiled
+@compiled(Arguments)
 def counting(builder: Any, given: Arguments, loop: Loop, keys: int) -> None:
     """Gives an int32 for each of up to 256 keys, except for key 0, which is also that of the pixels not kept."""
     vectors = Vectors(builder, loop, *given[:3])
@@ -85,7 +68,7 @@ def counting(builder: Any, given: Arguments, loop: Loop, keys: int) -> None:
     def block_at(index: Any) -> Any:
         return builder.and_(vectors.at(index), _kept(builder, given.keep, index))
 
-    if keys > FEW_KEYS:
+    if keys > _FEW_KEYS:
         queue.count(builder, block_at, given.length, keys, given.work, given.out)
     elif keys > 1:
         few_keys.count(builder, block_at, given.length, keys, given.out)

@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from lbptorch.kernels.cpu.codegen.vectors import OCTETS, call, lesser, load, looping, place, store
+from lbptorch.kernels.cpu.codegen.vectors import OCTETS, add_at, call, lesser, load, looping, place, store
 from lbptorch.kernels.cpu.machine import BLOCK, BYTE, INDEX, PACKS_BYTES, QUAD
 
 # Equal keys in a row would wait on one counter, so they go to copies of the histogram in turn.
@@ -70,7 +70,7 @@ def count(builder: Any, block_at: Callable[[Any], Any], length: Any, keys: int, 
         _count_step(builder, builder.gep(queue, [index]), counters)
     _collect(builder, counters, keys, out)
     if keys == 256:
-        _add_to(builder, place(builder, out, QUAD, INDEX(255)), builder.trunc(full, QUAD))
+        add_at(builder, place(builder, out, QUAD, INDEX(255)), builder.trunc(full, QUAD))
 
 
 def _append(builder: Any, queue: Any, tail: Any, lanes: Any, flags: Any) -> Any:
@@ -97,7 +97,7 @@ def _count_step(builder: Any, keys: Any, counters: Any) -> None:
         for byte in range(4):
             key = builder.and_(builder.lshr(four, INDEX(8 * byte)), INDEX(255))
             copy = INDEX((first + byte) % _COPIES * _SPACING)
-            _add_to(builder, builder.gep(counters, [builder.add(key, copy)]), QUAD(1))
+            add_at(builder, builder.gep(counters, [builder.add(key, copy)]), QUAD(1))
 
 
 def _collect(builder: Any, counters: Any, keys: int, out: Any) -> None:
@@ -109,10 +109,6 @@ def _collect(builder: Any, counters: Any, keys: int, out: Any) -> None:
         # The copies then sum to zero, modulo 2**32, which is cheaper than clearing them.
         store(builder, builder.sub(counts[0], total), copies[0])
         store(builder, total, place(builder, out, QUAD, key))
-
-
-def _add_to(builder: Any, counter: Any, amount: Any) -> None:
-    builder.store(builder.add(builder.load(counter, typ=QUAD), amount), counter)
 
 
 def _as_bits(builder: Any, flags: Any) -> Any:

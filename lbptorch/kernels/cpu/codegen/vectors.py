@@ -37,6 +37,10 @@ def store(builder: Any, value: Any, pointer: Any) -> None:
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
 
 
+def add_at(builder: Any, pointer: Any, amount: Any) -> None:
+    store(builder, builder.add(load(builder, pointer, amount.type), amount), pointer)
+
+
 def call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
@@ -48,7 +52,7 @@ def lesser(builder: Any, x: Any, y: Any) -> Any:
 
 def total(builder: Any, vector: Any) -> Any:
     kind = vector.type.element
-    return call(builder, f"llvm.vector.reduce.add.v{BLOCK}{kind.intrinsic_name}", kind, vector)
+    return call(builder, f"llvm.vector.reduce.add.v{vector.type.count}{kind.intrinsic_name}", kind, vector)
 
 
 def splat(builder: Any, value: Any, lanes: int = BLOCK) -> Any:
@@ -62,7 +66,7 @@ def multiply_add(builder: Any, x: Any, y: Any, z: Any) -> Any:
 
 
 @contextmanager
-def looping(builder: Any, start: Any, stop: Any, step: int, state: list[Any]) -> Iterator[Any]:
+def looping(builder: Any, start: Any, stop: Any, step: Any, state: list[Any]) -> Iterator[Any]:
     """At least once, for ``range(start, stop, step)``. What the body puts in ``state`` is there in its next turn."""
     before, body = builder.block, builder.append_basic_block()
     builder.branch(body)
@@ -72,7 +76,7 @@ def looping(builder: Any, start: Any, stop: Any, step: int, state: list[Any]) ->
         phi.add_incoming(value, before)
     state[:] = carried[1:]
     yield carried[0]
-    following = builder.add(carried[0], start.type(step))
+    following = builder.add(carried[0], start.type(step) if isinstance(step, int) else step)
     for phi, value in zip(carried, (following, *state), strict=True):
         phi.add_incoming(value, builder.block)
     after = builder.append_basic_block()

@@ -24,11 +24,12 @@ ACTION = _record(
 )
 INPUT = _record("number itemsize")  # a mean has no size
 # The pairs of key and bin that are listed leave out the ``rest`` bin, where most keys would wait on each other.
-OUTPUT = _record("row table first_listed listed rest")
+# The loop counts a row of cells.
+OUTPUT = _record("row table first_listed listed rest loop")
 VIEW = _record("address images channels height width image_stride plane_stride row_stride step")
 
 _JOB = (
-    "actions action_count inputs outputs listed tables normalized",  # the schedule
+    "actions action_count inputs outputs listed tables normalized dividing",  # the schedule
     "planes most_inputs scratch most_pixels padding reach",  # scratch memory is in bytes a pixel
     "histograms bins is_ragged pooled cell_count",  # pooled: the address of the two axes, or 0
 )
@@ -41,7 +42,7 @@ TILE = _record(
     "views image first height width means out",  # the image, and its rows of means and of the result
     "core_top core_left core_bottom core_right",  # the pixels that this tile counts
     "top left rows pitch",  # with the halo
-    "area counters scratch_planes keys addresses arguments totals edges",  # the thread's memory
+    "area counters scratch_planes keys addresses arguments totals edges cell_work",  # the thread's memory
     "keep keep_rows keep_columns keep_pitch cell_keys cell_keep cell_length",  # flags, and what they stand for now
 )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lbptorch.kernels.cpu.codegen import loops
+from lbptorch.kernels.cpu.codegen import cells, loops, shares
 from lbptorch.kernels.cpu.running import actions
 from lbptorch.kernels.cpu.running.cells import count_in_cells
 from lbptorch.kernels.cpu.running.records import ACTION, INPUT, OUTPUT
@@ -48,6 +48,7 @@ class _Scheduler:
             "listed": np.array(self.listed, np.uint32),
             "tables": program.tables,
             "normalized": np.array(program.normalized),
+            "dividing": shares.dividing(program.bins) if any(program.normalized) else 0,
             "planes": len(self.sizes) + 1,
             "most_inputs": max(action.get("inputs", 0) for action in self.actions) + 1,
             "scratch": scratch,
@@ -57,29 +58,30 @@ class _Scheduler:
         }
 
     def _add_task(self, task: Task) -> None:
-        loop, own = task.step.loop, {"keys": task.keys, "selected": task.selected}
+        loop, own, in_cells = task.step.loop, {"keys": task.keys, "selected": task.selected}, False
         if self.program.result == "maps":
-            function, compiled = actions.store_map, loops.storing(loop)
+            function, own["loop"] = actions.store_map, loops.storing(loop)
         elif self.program.result == "sums":
-            function, compiled = actions.add_up, loops.summing(loop)
+            function, own["loop"] = actions.add_up, loops.summing(loop)
         elif task.keys <= BYTE_KEYS and task.grid == (1, 1) and not self.in_cells:
-            function, compiled = actions.add_up, loops.counting(loop, task.keys)
+            function, own["loop"] = actions.add_up, loops.counting(loop, task.keys)
         else:
-            function, compiled = count_in_cells, loops.storing(loop)
-            own["cell_loop"] = loops.counting(_STORED_KEYS, task.keys) if task.keys <= BYTE_KEYS else 0
-        own |= {"function": callable_at(function), "loop": compiled, "rows": task.grid[0], "columns": task.grid[1]}
+            function, own["loop"], in_cells = count_in_cells, loops.storing(loop), True
+            if cells.MOST_KEYS_BY_COLUMN < task.keys <= BYTE_KEYS:
+                own["cell_loop"] = loops.counting(_STORED_KEYS, task.keys)
+        own |= {"function": callable_at(function), "rows": task.grid[0], "columns": task.grid[1]}
         own |= {"first_output": len(self.outputs), "outputs": len(task.outputs)}
         for output in task.outputs:
-            self._add_output(output, task.keys)
+            self._add_output(output, task.keys, _cell_loop(task, output) if in_cells else 0)
         self._add_step(task.step, task.margins, [task.selected] if task.selected >= 0 else [], own)
 
-    def _add_output(self, output: Output, keys: int) -> None:
+    def _add_output(self, output: Output, keys: int, loop: int) -> None:
         first, rest = len(self.listed), 0
         if output.table >= 0:
             bins = self.program.tables[output.table : output.table + keys]
             rest = int(np.bincount(bins).argmax())
             self.listed += [(key, place) for key, place in enumerate(bins.tolist()) if place != rest]
-        self.outputs.append((output.row, output.table, first, len(self.listed) - first, rest))
+        self.outputs.append((output.row, output.table, first, len(self.listed) - first, rest, loop))
 
     def _add_step(self, step: Step, sides: tuple[int, ...], also: list[int], own: dict[str, int]) -> None:
         """After whatever it needs."""
@@ -123,3 +125,9 @@ class _Scheduler:
             for ended in ending[number]:
                 free[ended["itemsize"]].append(ended["offset"])
         return total
+
+
+def _cell_loop(task: Task, output: Output) -> int:
+    if task.keys <= cells.MOST_KEYS_BY_COLUMN and output.table < 0:
+        return cells.by_column(task.keys, task.selected >= 0)
+    return cells.by_pixel(task.step.loop[-1].dtype, output.table >= 0, task.selected >= 0)

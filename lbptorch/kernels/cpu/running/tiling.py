@@ -1,8 +1,8 @@
 """Cuts images into cache-sized tiles, and performs a schedule on each."""
 
 import numpy as np
-from numba import int32, uint64
 
+from lbptorch.kernels.cpu.codegen.cells import WORK_BYTES
 from lbptorch.kernels.cpu.codegen.queue import COUNTER_BYTES
 from lbptorch.kernels.cpu.gather import fill
 from lbptorch.kernels.cpu.machine import BLOCK, address_of, array_at, call_at
@@ -10,6 +10,7 @@ from lbptorch.kernels.cpu.running.records import ACTION, TILE, Record
 from lbptorch.kernels.cpu.runtime import Array, helper, kernel
 
 _ACTION_BYTES, _TILE_BYTES, _TOTAL_BYTES = ACTION.itemsize, TILE.itemsize, 4 * 256
+_PLANES_OF_BYTES = 16  # that _lay_out takes beside the scratch planes
 
 
 @kernel
@@ -17,13 +18,14 @@ def run_tiles(
     job: Array, views: Array, sizes: Array, means: Array, bands: Array, start: int, stop: int, shares: bool, out: Array
 ) -> None:
     """The items are the bands of rows of each image. ``out`` has the bytes of each image from that of ``start``."""
-    limits, area, parts = array_at(address_of(job), TILE)[0], 0, len(bands) - 1
+    limits, area, widest, parts = array_at(address_of(job), TILE)[0], 0, 0, len(bands) - 1
     for image in range(start, stop) if limits.is_ragged else range(1):
         rows, columns = _tile_size(sizes[image, 1], sizes[image, 2], limits)
-        area = max(area, (rows + 2 * limits.reach) * (columns + 2 * limits.reach))
+        area, widest = max(area, (rows + 2 * limits.reach) * (columns + 2 * limits.reach)), max(widest, columns)
     area = (area // BLOCK + 3) * BLOCK  # loops overrun
     zeroed = (_TILE_BYTES + 8 * (limits.planes + limits.most_inputs) + _TOTAL_BYTES) // BLOCK * BLOCK + BLOCK
-    memory = np.empty(zeroed + COUNTER_BYTES + area * (limits.scratch + 20) + BLOCK, np.uint8)
+    size = zeroed + COUNTER_BYTES + area * (limits.scratch + _PLANES_OF_BYTES) + WORK_BYTES * (widest + 2 * BLOCK)
+    memory = np.empty(size + BLOCK, np.uint8)
     address = address_of(memory) + -address_of(memory) % BLOCK
     fill(array_at(address, np.uint8), 0, zeroed + COUNTER_BYTES, 0)
     for field in range(len(job)):
@@ -34,8 +36,8 @@ def run_tiles(
 
     for item in range(start, stop):
         tile.image, band = divmod(item, parts)
-        size = tile.image if tile.is_ragged else 0
-        tile.first, tile.height, tile.width = sizes[size, 0], sizes[size, 1], sizes[size, 2]
+        own = tile.image * tile.is_ragged
+        tile.first, tile.height, tile.width = sizes[own, 0], sizes[own, 1], sizes[own, 2]
         tile.means = address_of(means) + tile.image * means.strides[0]
         tile.out = address_of(out) + (tile.image - start // parts) * out.strides[0]
         _perform_on_rows(tile, address, bands[band], min(bands[band + 1], tile.height))
@@ -58,6 +60,7 @@ def _lay_out(tile: Record, lists: int, counters: int, area: int) -> None:
     tile.scratch_planes = tile.keep + area
     tile.keys = tile.scratch_planes + tile.scratch * area
     tile.cell_keys, tile.cell_keep, tile.edges = tile.keys + 8 * area, tile.keys + 9 * area, tile.keys + 10 * area
+    tile.cell_work = tile.edges + 4 * area
 
 
 @helper
@@ -89,14 +92,4 @@ def _even_part(length: int, longest: int) -> int:
 
 @helper
 def _to_shares(counts: int, job: Record) -> None:
-    """Each row of an image's int32 counts becomes the bits of its float32 shares, or of the counts as floats."""
-    bins = uint64(job.bins)
-    for histogram in range(job.histograms):
-        is_normalized = array_at(job.normalized, np.bool_)[histogram]
-        for cell in range(histogram * job.cell_count, (histogram + 1) * job.cell_count):
-            row, total = array_at(counts + 4 * cell * job.bins, np.int32), int32(0)
-            for i in range(bins):
-                total = int32(total + row[i])
-            divisor = np.float32(max(total, 1) if is_normalized else 1)
-            for i in range(bins):
-                row[i] = np.float32(np.float32(row[i]) / divisor).view(np.int32)
+    call_at(job.dividing, (counts, job.histograms, job.cell_count, job.normalized))
