@@ -7,7 +7,7 @@ import pytest
 import torch
 from samples import random_images
 
-from lbptorch import ColorHistogram, lbp_codes, lbp_histogram
+from lbptorch import CLBP, ColorHistogram, LBPHistogram, LBPPool2d, Pool2d, lbp_codes, lbp_histogram
 
 PAIRS = [(0, 0), (1, 0), (0, 2), (2, 2)]
 OPERATORS = [
@@ -115,3 +115,31 @@ def test_cpu_cells_of_any_size_on_several_threads(seed):
     planes[0, 1, 100:] += 4
     found, expected = (lbp_histogram(planes, mask, pairs="all", backend=b, **options) for b in ("numba", "reference"))
     assert torch.equal(found, expected)
+
+
+@pytest.mark.parametrize("levels", [2, 8, 32, 64])
+@pytest.mark.parametrize("cell", [(1, 1), (3, 7), (17, 40), (300, 20), (300, 290)], ids=str)
+def test_cpu_pooling_is_a_sum_over_each_cell(levels, cell):
+    """The largest cells hold more equal values than a lane's or a column's counter can."""
+    images = random_images(1, 3, *((300, 290) if cell[0] > 20 else (40, 90)))
+    images[0, 0] = 255
+    for mask in (None, torch.rand(images.shape[2:]) < 0.9):
+        votes = torch.stack([images.int() * levels // 256 == level for level in range(levels)], 2)
+        counts = (votes if mask is None else votes & mask).unfold(3, *cell[:1] * 2).unfold(4, *cell[1:] * 2).sum((5, 6))
+        shares = counts / counts.sum(2, keepdim=True).clamp(min=1)
+        assert torch.equal(Pool2d(ColorHistogram("rgb", levels), cell)(images, mask), shares.flatten(1, 2))
+
+
+def test_cpu_pooling_of_histograms_of_two_widths():
+    torch.set_num_threads(2)
+    images, options = random_images(5, 3, 70, 101, levels=9), {"mapping": ("uniform", "riu2"), "pairs": "all"}
+    assert torch.equal(*[LBPPool2d(5, backend=name, **options)(images) for name in ("numba", "reference")])
+
+
+@pytest.mark.parametrize("layer", [LBPHistogram(None, "within"), CLBP(None)], ids=["compared", "with means"])
+def test_many_channels_last(layer):
+    planes, mask = torch.rand(30, 13, 50, 61), torch.rand(30, 50, 61) < 0.9
+    interleaved = planes.contiguous(memory_format=torch.channels_last)
+    assert torch.equal(layer(interleaved, mask), layer(planes, mask))
+    assert torch.equal(layer(interleaved[:2, 2:11, 1:]), layer(planes[:2, 2:11, 1:]))
+    assert torch.equal(layer(interleaved[:2, :, :, 1:]), layer(planes[:2, :, :, 1:]))

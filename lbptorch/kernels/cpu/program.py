@@ -1,6 +1,5 @@
 """Runs a program on the CPU."""
 
-from collections.abc import Callable
 from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from lbptorch.kernels.cpu.running.schedule import schedule
 from lbptorch.kernels.cpu.running.tiling import run_tiles, to_shares
 from lbptorch.kernels.cpu.runtime import Array
 from lbptorch.kernels.cpu.threads import run_in_slices
-from lbptorch.kernels.cpu.transpose import channels_first, suits
+from lbptorch.kernels.cpu.transpose import SQUARE, channels_first, suits
 from lbptorch.patterns.cells import Cells, cell_edge
 from lbptorch.patterns.program import Batch, Program
 
@@ -35,20 +34,22 @@ class _Job(NamedTuple):
 
 def run(program: Program, batch: Batch) -> Tensor:
     """As the reference."""
-    count, _, height, width = batch.planes[0].shape
-    if batch.sizes is None and any(map(_is_interleaved, batch.planes)):
+    count, channels, height, width = batch.planes[0].shape
+    if channels >= SQUARE and batch.sizes is None and any(map(_is_interleaved, batch.planes)):
         return _run_planar(program, batch)
     job = _job(program, batch.pooled, *((0, 0) if (is_ragged := batch.sizes is not None) else (height, width)))
     count, codes = (batch.images, width // batch.images) if is_ragged else (count, height * width)
-    tiles = partial(_run_tiles, job, batch)
     # NumPy asks for huge pages, which are several times as quick to touch for the first time.
     out = (np.empty if program.result == "maps" else np.zeros)((count, *job.shape), job.dtype)
     codes *= len(program.tasks)
-    if codes <= _CODES_WORTH_A_THREAD or is_ragged or torch.get_num_threads() == 1:
+    if count * codes <= _CODES_WORTH_A_THREAD or torch.get_num_threads() == 1:
+        _run_tiles(job, batch, _ALL_ROWS, 0, count, job.shares, out)
+    elif codes <= _CODES_WORTH_A_THREAD or is_ragged:
+        tiles = partial(_run_tiles, job, batch, _ALL_ROWS)
         grain = _CODES_WORTH_A_THREAD // max(codes, 1)
-        run_in_slices(lambda start, stop: tiles(_ALL_ROWS, start, stop, job.shares, out[start:]), count, grain)
+        run_in_slices(lambda start, stop: tiles(start, stop, job.shares, out[start:]), count, grain)
     else:
-        _run_in_bands(program, batch, tiles, min(-(-codes // _CODES_WORTH_A_THREAD), -(-height // _FEWEST_ROWS)), out)
+        _run_in_bands(program, job, batch, min(-(-codes // _CODES_WORTH_A_THREAD), -(-height // _FEWEST_ROWS)), out)
         if job.shares:
             run_in_slices(lambda start, stop: to_shares(job.record, _bytes_of(out[start:stop])), count, 1)
     if program.result == "counts":
@@ -101,7 +102,7 @@ def _job(program: Program, pooled: Cells | None, height: int, width: int) -> _Jo
     return _Job(record.view(np.int64), shape, np.dtype(dtype), any(program.normalized), sizes, (planned, axes))
 
 
-def _run_in_bands(program: Program, batch: Batch, tiles: Callable[..., None], parts: int, out: Array) -> None:
+def _run_in_bands(program: Program, job: _Job, batch: Batch, parts: int, out: Array) -> None:
     """Threads share each image. They take whole rows of cells if there are enough, and else count apart."""
     height, (axis, *others) = batch.planes[0].shape[2], {task.cells(batch.pooled)[0] for task in program.tasks}
     if by_cells := not others and axis.cells >= _FEWEST_ROWS_OF_CELLS:
@@ -114,7 +115,7 @@ def _run_in_bands(program: Program, batch: Batch, tiles: Callable[..., None], pa
     def work(start: int, stop: int) -> None:
         shared = out[start // parts : -(-stop // parts)]
         own = shared if by_cells or program.result == "maps" else np.zeros_like(shared)
-        tiles(bands, start, stop, False, own)
+        _run_tiles(job, batch, bands, start, stop, False, own)
         if own is not shared:
             with adding:
                 shared += own

@@ -1,7 +1,7 @@
 """torch's bilinear resizing, in vectors. It has torch's own weights, and rounds where torch's x86 builds do."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,19 @@ class Terms(NamedTuple):
 
 def resized(planes: Tensor, size: Sequence[int], antialias: bool) -> Tensor:
     """As the reference, for contiguous (N, 1, H, W) planes."""
-    if min(*planes.shape[2:], *size) < STRIP:
+    if min(*planes.shape[2:], *size) < STRIP or (antialias and not _rounds_as_torch()):
         return reference.resized(planes, size, antialias)
+    return _resized(planes, size, antialias)
+
+
+@cache
+def _rounds_as_torch() -> bool:
+    """Another build of torch may not. The saliency map would magnify the difference in regular patterns."""
+    probe = torch.from_numpy(np.random.default_rng(0).integers(256, size=(1, 1, 201, 300), dtype=np.uint8))
+    return torch.equal(*[resize(probe, (STRIP, STRIP), True) for resize in (_resized, reference.resized)])
+
+
+def _resized(planes: Tensor, size: Sequence[int], antialias: bool) -> Tensor:
     wide = along(planes.numpy(), _terms(planes.shape[3], size[1], antialias), True)
     return torch.from_numpy(along(wide, _terms(planes.shape[2], size[0], antialias), False))
 

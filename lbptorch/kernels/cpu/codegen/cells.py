@@ -73,6 +73,7 @@ def by_pixel(builder: Any, given: Arguments, dtype: str, has_table: bool, is_sel
     def count(columns: list[Any]) -> None:
         own = [(column, load(builder, place(builder, given.work, INDEX, column), INDEX)) for column in columns]
         with looping(builder, INDEX(0), builder.mul(given.rows, given.pitch), given.pitch, []) as first:
+            found = []
             for column, counts in own:
                 index, amount = builder.add(first, column), QUAD(1)
                 key = builder.zext(load(builder, place(builder, given.keys, kind, index), kind), INDEX)
@@ -81,7 +82,9 @@ def by_pixel(builder: Any, given: Arguments, dtype: str, has_table: bool, is_sel
                 if is_selective:
                     flag = load(builder, place(builder, given.selected, BYTE, index), BYTE)
                     amount = builder.and_(builder.zext(flag, QUAD), amount)
-                add_at(builder, place(builder, counts, QUAD, key), amount)
+                found.append((place(builder, counts, QUAD, key), amount))
+            for counter, amount in found:  # last, or the loads above would wait to know where these are
+                add_at(builder, counter, amount)
 
     kind, apart = element(dtype), builder.udiv(given.columns, INDEX(_CHAINS))
     for first, last, chains in (INDEX(0), apart, _CHAINS), (builder.mul(apart, INDEX(_CHAINS)), given.columns, 1):

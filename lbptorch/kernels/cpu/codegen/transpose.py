@@ -13,7 +13,7 @@ from lbptorch.kernels.cpu.machine import INDEX, QUAD, Function
 SQUARE = 8  # no plane may have a shorter side
 REAL = element("float32")
 
-_ROWS_AT_ONCE = 64  # which stay in the cache
+_ROWS_AT_ONCE = 32  # which stay in the cache
 
 
 class Plane:

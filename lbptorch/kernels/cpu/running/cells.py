@@ -17,7 +17,7 @@ from lbptorch.kernels.cpu.running.actions import (
 from lbptorch.kernels.cpu.running.records import ACTION, OUTPUT, TILE, Record, run_loop
 from lbptorch.kernels.cpu.runtime import Array, helper
 
-_SMALL_CELL = 400  # pixels, up to which they are counted one by one
+_SMALL_CELL = 200  # pixels, up to which they are counted one by one
 
 
 def count_in_cells(action_address: int, tile_address: int) -> None:
