@@ -18,7 +18,7 @@ from lbptorch.data.decoding.tiff import needs_libtiff, open_tiff
 from lbptorch.data.decoding.tiff_pages import full_pages
 from lbptorch.data.decoding.tiff_parts import TiffParts
 from lbptorch.data.decoding.transparency import opaque_level
-from lbptorch.data.images import ImageError, pending_image
+from lbptorch.data.images import ImageError, check_band_count, pending_image
 from lbptorch.learn.large_images import InParts, as_stored, release
 from lbptorch.learn.reading import Reading
 
@@ -27,16 +27,24 @@ _LEAST_PIXELS = 2**22  # that are worth reading in parts
 
 
 class LargeImageFile:
-    """An image file for :meth:`ImageClassifier.map`, which reads it a part at a time, as the model read its own files.
+    """An image file that :meth:`ImageClassifier.map` reads a part at a time, so that it need not fit in memory.
 
-    A TIFF of one page, in tiles or strips, and a ``.npy`` array are never in memory as a whole. An array is (H, W),
-    or has its bands first or last. Any other image file is decoded at once.
+    A TIFF of one page, in tiles or strips, and a ``.npy`` array are read in parts. An array is (H, W), or has its bands
+    first or last. Any other image file is decoded at once, and so is a TIFF that is small or has a stored rotation. The
+    model chooses the bands and scales the values, as it did for its training files.
 
     Args:
-        path: of a local file.
+        path: The path of a local file.
 
-    >>> scene = LargeImageFile("scene.tif")  # doctest: +SKIP
-    >>> chances = model.map(scene, window=128, stride=32)  # doctest: +SKIP
+    Example:
+        >>> import numpy as np
+        >>> import torch
+        >>> import lbptorch
+        >>> np.save("scene.npy", np.zeros((3, 64, 96), np.uint8))
+        >>> patches = torch.stack([torch.rand(3, 32, 32), torch.zeros(3, 32, 32)])
+        >>> model = lbptorch.ImageClassifier(lbptorch.LBPHistogram("gray"), lbptorch.KNN()).fit(patches, [0, 1])
+        >>> model.map(lbptorch.LargeImageFile("scene.npy"), window=32).argmax(0).tolist()
+        [[1, 1, 1], [1, 1, 1]]
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -45,7 +53,7 @@ class LargeImageFile:
             self._start = file.read(4)
 
     def in_parts(self, reading: Reading) -> InParts:
-        """With the bands and the scale of ``reading``."""
+        """Open the file for reading in parts, with the bands and the scale that ``reading`` says."""
         if self._start == _NUMPY:
             return self._array(reading)
         if self._start in _TIFF and (parts := self._tiff(reading)) is not None:
@@ -56,7 +64,7 @@ class LargeImageFile:
         array = np.load(self.path, mmap_mode="r")
         array = bands_first(array) if array.ndim == 2 or (array.ndim == 3 and array.shape[2] < len(array)) else array
         stored = as_stored(array)
-        self._check_band_count(reading, len(array))
+        check_band_count(self.path, reading, len(array))
         bands = list(reading.bands) if isinstance(reading.bands, tuple) else [0, 0, 0] * (len(array) == 1)
         if bands and max(bands) >= len(array):
             raise ImageError(self.path, f"it has no band {max(bands)}: it has {len(array)}, numbered from 0")
@@ -71,7 +79,7 @@ class LargeImageFile:
             if not is_one_page or stored.orientation != 1 or stored.height * stored.width < _LEAST_PIXELS:
                 return None
             bands, segments = band_numbers(stored, reading.bands), TiffParts(content, page)
-        self._check_band_count(reading, stored.bands)
+        check_band_count(self.path, reading, stored.bands)
 
         def planes(rows: slice, columns: slice) -> Tensor:
             with self._blamed():
@@ -85,10 +93,6 @@ class LargeImageFile:
         stored = _settled(stored, raw)
         picture = raw._replace(read=lambda *part: torch.from_numpy(as_picture(planes(*part).numpy(), stored)))
         return picture.scaled(reading, stored.maximum is not None)
-
-    def _check_band_count(self, reading: Reading, count: int) -> None:
-        if reading.band_count not in (None, count):
-            raise ImageError(self.path, f"it has {count} bands, and the other images have {reading.band_count}")
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

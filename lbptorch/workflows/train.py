@@ -1,6 +1,5 @@
 """Learns and scores a classifier from files or from a feature store."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,18 +9,17 @@ import torch
 from torch import Tensor
 
 from lbptorch._utils.devices import Device, chosen_device, device_of
-from lbptorch.data.collection import Collection
+from lbptorch.data.collection import SPLIT_KINDS, Collection
 from lbptorch.data.describe import describe_with_contents
 from lbptorch.data.excluding import kept_rows
 from lbptorch.data.recognize import Source, open_dataset
-from lbptorch.descriptors.recipe import default_features, is_default
+from lbptorch.descriptors.recipe import for_bands, is_default
 from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.detector import DefectDetector
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.storage import to_settings
-from lbptorch.store.features import FeatureStore
-from lbptorch.store.manifest import is_store
+from lbptorch.store.features import FeatureStore, as_store
 from lbptorch.workflows.changes import changes_from_store, describe_changes
 from lbptorch.workflows.defects import DetectorTraining, train_detector
 from lbptorch.workflows.methods import method_named
@@ -32,25 +30,47 @@ Changes = Callable[[Collection], Tensor | None]  # of jittered copies of some of
 
 
 class Scored(NamedTuple):
+    """A test image of :func:`train`.
+
+    Attributes:
+        path: Its path within the data.
+        label: Its true class.
+        predicted: The class that the model gave it.
+        probability: That of the predicted class, or None if the head is not calibrated.
+    """
+
     path: str
     label: str
     predicted: str
-    probability: float | None  # of the predicted class, if the head is calibrated
+    probability: float | None
 
 
 class Training(NamedTuple):
-    """What :func:`train` found. Its scores are None, or empty, if there are no test images."""
+    """What :func:`train` found. Its scores are None, or empty, if there are no test images.
 
-    model: ImageClassifier  # fitted on the training images; on all images after ``refit`` or with folds
+    Attributes:
+        model: The classifier, in eval mode. It has learnt from the training images, or from all images after ``refit``
+            or with ``folds``.
+        data: The images that were used, with their split unless there were folds.
+        confusion: The number of test images by true class (rows) and predicted class (columns).
+        split: What was scored: the test images that were ``"given"``, the given ``"validation"`` images, a ``"random"``
+            share, or all images in ``"folds"``.
+        predictions: The ``path``, ``label``, ``predicted`` class and ``probability`` of each test image.
+        fitted_images: How many images ``model`` has learnt from.
+        copies: How many test images were not scored, since they are copies of training images.
+    """
+
+    model: ImageClassifier
     data: Collection
-    confusion: Tensor  # test images by true class (rows) and predicted class (columns)
-    split: str  # "given", "validation" (the given validation images were scored), "random" or "folds"
-    predictions: list[Scored]  # of each test image
-    fitted_images: int  # that ``model`` learnt from
-    copies: int  # test images that were not scored, since they are copies of training images
+    confusion: Tensor
+    split: str
+    predictions: list[Scored]
+    fitted_images: int
+    copies: int
 
     @property
     def accuracy(self) -> float | None:
+        """The share of the test images that were classified rightly, from 0 to 1."""
         return int(self.confusion.trace()) / int(self.confusion.sum()) if self.confusion.any() else None
 
     @property
@@ -85,23 +105,51 @@ def train(
     progress: bool = False,
     **opening: Any,
 ) -> Training | DetectorTraining:
-    """Fit on the training images of a dataset or a feature store, and score on its test images.
+    """Fit an image classifier on the training images of a dataset, and score it on the test images.
+
+    A split that the data comes with is used. Otherwise each class is split at random, and a group or the copies of an
+    image stay on one side. The fit is in closed form, so there are no epochs, and it never sees a test image. An image
+    that cannot be read or has no label is an error.
 
     Args:
-        data: whatever :func:`open_dataset` takes or gives, or a store, whose descriptor replaces the default one.
-        method: ``"default"``; ``"selected"``, which keeps a quarter of its histograms; ``"porebski"``;
-            ``"palai"``; or a classifier of your own. ``"defects"``, or a detector, goes to :func:`train_detector`.
-        backbone: the name of a timm network, such as ``"resnet50.a1_in1k"``. Its frozen features join the default
-            method's, and the weight of each is chosen on the training images.
-        fixed_camera: for a rig in which nothing turns and the light stays the same. No change is then ignored, and
-            each histogram gets a weight that is learnt on the training images. The head must be :class:`KernelRidge`.
-        test_fraction: of each class, held out with ``seed``; by default half. Data with a split of its own refuses it.
-        folds: instead, split all images into this many parts, and score each with a fit on the others.
-        balanced: make every class count equally, however few images it has. The head must be :class:`KernelRidge`.
-        refit: after scoring a split that was made here, fit the model again on all images.
-        device: where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where
-            your own classifier was.
-        opening: keywords of :func:`open_dataset`. A store takes only ``exclude``.
+        data: Whatever :func:`open_dataset` takes or gives, such as a folder with a folder for each class. It may also
+            be a :class:`FeatureStore` or its path, whose descriptor then replaces the default one.
+        method: ``"default"``, which is :func:`color_texture` with :class:`KernelRidge`; ``"selected"``, which keeps a
+            quarter of those histograms; ``"porebski"`` or ``"palai"``, the methods of those papers; or an
+            :class:`ImageClassifier` of your own, which is fitted in place. ``"defects"``, or a :class:`DefectDetector`,
+            is passed on to :func:`train_detector`.
+        backbone: The name of a timm network, such as ``"resnet50.a1_in1k"``. Its frozen features join those of the
+            default method, and the weight of each side is chosen on the training images.
+        fixed_camera: Whether the images come from a rig in which nothing turns and the light stays the same. The fit
+            then learns to ignore no such change, and learns a weight for each histogram. The head must be
+            :class:`KernelRidge`.
+        test_fraction: The share of each class that is held out; half by default, and 0 learns from all. Data that has a
+            split of its own refuses it.
+        folds: Instead of ``test_fraction``, split all images into this many parts, and score each with a fit on the
+            others. The model is then fitted on all images.
+        seed: The seed of a split that is made here.
+        balanced: Whether every class counts equally in the fit, however few images it has. The head must be
+            :class:`KernelRidge`.
+        refit: Whether to fit the model again on all images, after scoring a split that was made here.
+        device: Where the work is done; by default CUDA if there is one. The model ends up on the CPU, or where your own
+            classifier was.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+        **opening: Keywords of :func:`open_dataset`. A store or a :class:`Collection` takes only ``exclude``.
+
+    Returns:
+        A named tuple with the ``model``, its ``accuracy``, ``balanced_accuracy``, ``class_recall`` and ``confusion``,
+        and the ``predictions`` for the test images. For a detector, it is the result of :func:`train_detector`.
+
+    See Also:
+        :func:`save` keeps the model, :func:`predict_files` applies it, and :class:`Classifier` trains by gradient.
+
+    Example:
+        >>> import lbptorch
+        >>> result = lbptorch.train("photos", "porebski")
+        >>> result.split, result.fitted_images, result.model.classes
+        ('random', 12, ['brick', 'grass', 'gravel'])
+        >>> result.accuracy > 0.8
+        True
     """
     if method == "defects" or isinstance(method, DefectDetector):
         if backbone or folds or balanced or fixed_camera:
@@ -136,7 +184,7 @@ def train(
 
     if folds is None:
         parts = [found.with_split(test_fraction, seed).check_honest()]
-        split = {"test": "given", "val": "validation", None: "random"}[found.given_split]
+        split = SPLIT_KINDS[found.given_split]
     else:
         parts, split = [found.with_fold(fold, folds, seed) for fold in range(folds)], "folds"
     answers: dict[int, tuple[int, float | None]] = {}
@@ -144,9 +192,8 @@ def train(
         tested, fitted = part.scored_rows(), fit(part.rows("train"))
         if tested:
             x = features(tested).to(target)
-            answers.update(
-                zip(tested, likeliest(model, x if model.selector is None else model.selector(x)), strict=True)
-            )
+            x = x if model.selector is None else model.selector(x)
+            answers.update(zip(tested, likeliest(model, x), strict=True))
     if split == "folds" or (refit and split == "random" and answers):
         fitted = fit(range(len(found)))
 
@@ -168,8 +215,8 @@ def _described(
     progress: bool,
 ) -> tuple[Collection, Features, Changes]:
     """The images that are used, with their copies known, and their features. The model is told how they were made."""
-    if isinstance(data, (str, os.PathLike)) and is_store(data):
-        data = FeatureStore(data)
+    if (store := as_store(data)) is not None:
+        data = store
     if not isinstance(data, (Collection, FeatureStore)):
         data, opening = open_dataset(data, **opening), {}
     if ignored := opening.keys() - {"exclude"}:
@@ -178,8 +225,7 @@ def _described(
     kept = kept_rows([item.path for item in everything.items], opening.get("exclude", ()))
     rows = [kept[row] for row in _usable_rows(everything.subset(kept), test_fraction, folds)]
     found = everything.subset(rows).without_empty_classes()
-    if isinstance(data, FeatureStore):
-        store = data
+    if store is not None:
         store.check_whole()
         if isinstance(model.features, WithBackbone):
             raise ValueError(f"a backbone needs the images, and {store.path} holds only their histograms")
@@ -192,15 +238,14 @@ def _described(
     model.reading, model.resizing = found.reading.continuing(model.reading), tuple(found.resizing)
     found = replace(found, reading=model.reading)
     model.reading.point_out_guess()
-    if is_default(model.features) and model.reading.other_bands:
-        model.features = default_features(model.reading.other_bands)
+    model.features = for_bands(model.features, model.reading.other_bands)
     x, contents = describe_with_contents(found, model.all_features(), device, progress)
     changes = partial(describe_changes, features=model.all_features(), device=device, progress=progress)
     return found.with_contents(contents), lambda own: x if len(own) == len(x) else x[list(own)], changes
 
 
 def _usable_rows(found: Collection, test_fraction: float | None, folds: int | None) -> list[int]:
-    """Refuses what it can before any image is read."""
+    """The rows that are learnt from or scored. Bad labels and splits are refused here, before any image is read."""
     found.check_fraction(test_fraction)
     rows = found.labelled_rows()
     labelled = found.subset(rows).without_empty_classes()
@@ -209,7 +254,7 @@ def _usable_rows(found: Collection, test_fraction: float | None, folds: int | No
             f"training needs at least two classes, and {found.root} has {len(labelled.classes)}: give the folder "
             "that holds a folder for each class, list them in a CSV file with a column 'label', or name the layout"
         )
-    _ = labelled.labels
+    _ = labelled.labels  # raises if an image has none
     if folds is None and found.given_split is not None:
         labelled.check_honest()
     has_no_use_for_val = folds is None and found.given_split == "test"

@@ -10,8 +10,10 @@ from samples import random_histograms, random_images
 from torch.testing import assert_close
 
 import lbptorch as lbp
+from lbptorch.color.fused import fused_loop
 from lbptorch.color.spaces import SPACES
 from lbptorch.kernels.metrics import METRICS
+from lbptorch.kernels.top_k import least
 
 pytestmark = pytest.mark.gpu
 
@@ -69,6 +71,17 @@ def test_colours(dtype):
     assert torch.equal(found.cpu(), lbp.convert_color(images, "lab", backend="reference"))
 
 
+@pytest.mark.parametrize("space", SPACES)
+def test_each_space_compiles_to_its_definition(space):
+    grey, step = torch.randint(0, 65536, (1, 9, 20)), torch.randint(-2, 3, (3, 9, 20))
+    levels = [torch.randint(0, 65536, (3, 9, 20)), grey + step, step, 65535 + step, (grey // 257 + step) * 257]
+    images = (torch.stack(levels).clamp(0, 65535) / 65535).cuda()
+    assert fused_loop(space, 3, torch.float32, "triton", images.device) is not None
+    assert torch.equal(
+        lbp.convert_color(images, space).cpu(), lbp.convert_color(images.cpu(), space, backend="reference")
+    )
+
+
 @pytest.mark.usefixtures("_with_and_without_float64")
 @pytest.mark.parametrize("backend", ["auto", "reference"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
@@ -106,8 +119,18 @@ def test_distances(metric):
     found = lbp.pairwise_distance(x.cuda(), y.cuda(), metric=metric, weights=weights, backend="triton").cpu()
     assert_close(found, torch.tensor([[oracle.distance(a, b, metric, weights) for b in y] for a in x]).float())
     assert found[0, 0] == found[1, 1] == 0
+    many = lbp.pairwise_distance(x.repeat(3, 1, 1).cuda(), y.cuda(), metric=metric, weights=weights, backend="triton")
+    assert torch.equal(many[:3].cpu(), found)  # although few rows are read in another way
     hits = lbp.nearest(x.cuda(), y.cuda(), 4, metric=metric, weights=weights, backend="triton")
     assert torch.equal(hits.indices.cpu(), found.sort(dim=1, stable=True).indices[:, :4])
+
+
+@pytest.mark.parametrize(("width", "k"), [(1, 1), (5, 5), (1024, 7), (1025, 7), (2100, 3), (17_500, 64)])
+def test_least_values_keep_the_order_of_ties(width, k):
+    values = torch.tensor([-2.5, -0.0, 0.0, 1e-40, 3.0, torch.inf])[torch.randint(0, 6, (2, width))]
+    values[1, : width * 9 // 10] = torch.inf
+    expected, found = values.sort(dim=1, stable=True), least(values.cuda(), k, "triton")
+    assert all(torch.equal(one.cpu(), whole[:, :k]) for one, whole in zip(found, expected, strict=True))
 
 
 @pytest.mark.parametrize("layer", [lbp.LBPHistogram("lab"), lbp.LBPNZ(), lbp.color_texture()], ids=["lab", "nz", "all"])

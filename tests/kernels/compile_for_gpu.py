@@ -1,6 +1,6 @@
 """Compiles every Triton kernel for a GPU that need not be there, exactly as its launcher would call it.
 
-Usage: python compile_for_gpu.py 90 [CASE…]. Prints one JSON line per kernel with its registers, spills and loops.
+Usage: python compile_for_gpu.py 90 [CASE…]. Prints one JSON line per kernel with its registers and spills.
 """
 
 import json
@@ -16,9 +16,11 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import lbptorch
+from lbptorch.color.levels import exact_levels
 from lbptorch.kernels import dispatch
-from lbptorch.kernels.cuda import distance, lookup, soft
+from lbptorch.kernels.cuda import distance, pixelwise, select, soft
 from lbptorch.kernels.reference.distance import TERMS
+from lbptorch.kernels.tracing.trace import traced
 from lbptorch.patterns.cells import Axis
 from lbptorch.patterns.pattern import make_pattern
 
@@ -40,7 +42,6 @@ def compile_instead(kernel, *args, grid, warmup, **kwargs):
         file.write(compiled.asm["cubin"])
         file.flush()
         resources = read(triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name)
-        listing = read(triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name)
     usage = dict(re.findall(r"(\w+):(\d+)", resources))
     facts = {
         "case": case,
@@ -48,27 +49,12 @@ def compile_instead(kernel, *args, grid, warmup, **kwargs):
         "binary": compiled.hash,
         "registers": int(usage["REG"]),
         "spilled": int(usage["STACK"]) + int(usage["LOCAL"]),
-        "loops": loops(listing),
-        "constants": {name: len(value) if isinstance(value, tuple) else value for name, value in kwargs.items()},
     }
     print(json.dumps(facts), flush=True)
 
 
 def read(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
-def loops(listing):
-    """The instructions from each backward branch's target to the branch, longest first."""
-    count, labels, lengths = 0, {}, []
-    for line in listing.splitlines():
-        if label := re.match(r"(\.L_\w+):", line):
-            labels[label[1]] = count
-        elif re.match(r"\s+/\*[0-9a-f]+\*/", line):
-            count += 1
-            if (branch := re.search(r"BRA.*(\.L_\w+)", line)) and branch[1] in labels:
-                lengths.append(count - labels[branch[1]])
-    return sorted((length for length in lengths if length > 1), reverse=True)  # every kernel ends in a loop of one
 
 
 def cases():
@@ -85,7 +71,7 @@ def cases():
     for dtype in (torch.uint8, torch.uint16, torch.float32):
         yield f"nine {dtype}", counts(images.to(dtype), **nine)
         yield f"circle {dtype}", counts(images.to(dtype), **ring)
-    yield "nine of another size", counts(images[:1, :, :98, :35].clone(), **nine)
+    yield "nine of another size", counts(images[:1, :, :98, :55].clone(), **nine)
     yield "three", counts()
     yield "nine on a circle", counts(shape="circle", **nine)
     yield "nine far apart", counts(selected=mask, radius=4, skip_zero=True, **nine)
@@ -94,7 +80,9 @@ def cases():
     yield "many bins", counts(**circle)
     yield "codes", layer(lbptorch.LBP(pairs="all", backend="triton"))
     yield "long codes", layer(lbptorch.LBP(shape="circle", points=32, radius=4, backend="triton"))
-    yield "lookup", lambda: lookup.lookup(images, torch.zeros(1, dtype=torch.int32), 3)
+    yield "lookup", lambda: pixelwise.look_up(torch.zeros(1, dtype=torch.int32), images, 3)
+    lab = pixelwise.Loop(traced(partial(exact_levels, space="lab"), 3, torch.float32))
+    yield "lab", partial(pixelwise.compute, lab, images.float())
     planes, lean, rows = images.float(), torch.zeros(()), torch.zeros(2048, 2304)
     cells = (Axis(0, 0, 1),) * 2
     square = make_pattern(3, "all", "square", 8, 1, "none", "valid")
@@ -110,6 +98,8 @@ def cases():
     for term in TERMS:
         yield term, lambda term=term: distance.pair_sums(rows, rows, None, term)
     yield "chi2 in float64", lambda: distance.pair_sums(rows.double(), rows.double(), None, "chi2")
+    yield "least", lambda: select.least(rows, 10)
+    yield "one query", lambda: distance.pair_sums(rows[:2], rows, None, "minimum")
     yield "one weighted query", lambda: distance.pair_sums(rows[:1], rows, rows[0], "minimum")
 
 

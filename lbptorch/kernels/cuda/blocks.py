@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lbptorch.kernels.constants import on_device
+from lbptorch.kernels.cuda.count import cell_edge
 from lbptorch.kernels.cuda.launch import launch, uploaded
+from lbptorch.kernels.cuda.layout import places
 from lbptorch.kernels.cuda.pad import pad
-from lbptorch.kernels.cuda.sweep import cell_edge
 from lbptorch.kernels.reference.neighbours import on_code_map
 from lbptorch.patterns.cells import Cells
 from lbptorch.patterns.pattern import Pattern
@@ -45,7 +46,7 @@ class Launch:
         launch(
             kernel, self.programs, *self.arguments, *arguments, MARGIN=self.pattern.margin, STEP=self.padded.stride(3),
             SAMPLES=_samples(self.pattern), SKIP_ZERO=self.pattern.skip_zero, THREADS=_THREADS, num_warps=1,
-            **constants,
+            exact=False, **constants,
         )  # fmt: skip
 
 
@@ -89,6 +90,14 @@ def _span(cell: tl.tensor, length: tl.tensor, numbers: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def block_at(first: tl.tensor, rows: tl.tensor, columns: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+    """The row and column of each pixel of a block, and whether it is inside. If not, the last pixel stands in."""
+    lanes, left = tl.arange(0, BLOCK), tl.minimum(rows * columns - first, BLOCK).to(tl.int32)
+    y, x = places(first, tl.minimum(lanes, left - 1), columns)
+    return y, x, lanes < left
+
+
+@triton.jit
 def counted(
     inside: tl.tensor,
     centre: tl.tensor,
@@ -117,32 +126,3 @@ def taps(at: tl.tensor, pitch: tl.tensor, STEP: tl.constexpr, SAMPLES: tl.conste
             pixels += (tl.load(lower + SAMPLES[bit][1] * STEP), tl.load(lower + SAMPLES[bit][3] * STEP))
         around += (pixels,)
     return around
-
-
-@triton.jit
-def stacked(columns: tl.tuple, WIDTH: tl.constexpr) -> tl.tensor:
-    """(threads,) tensors as one (threads, WIDTH) tensor, filled up with zeros. Every value stays in its thread."""
-    for _ in tl.static_range(len(columns), WIDTH):
-        columns += (tl.zeros_like(columns[0]),)
-    for _ in tl.static_range(5):  # enough for 32 columns
-        if len(columns) > 1:
-            joined: tl.tuple = ()
-            for index in tl.static_range(len(columns) // 2):
-                joined += (tl.join(columns[index], columns[index + len(columns) // 2]),)
-            columns = joined
-    return columns[0].reshape(columns[0].shape[0], WIDTH)
-
-
-@triton.jit
-def unstacked(matrix: tl.tensor) -> tl.tuple:
-    """The columns of a (threads, 16) tensor."""
-    columns: tl.tuple = (matrix.reshape(matrix.shape[0], 2, 2, 2, 2),)
-    for _ in tl.static_range(4):
-        evens: tl.tuple = ()
-        odds: tl.tuple = ()
-        for index in tl.static_range(len(columns)):
-            even, odd = tl.split(columns[index])
-            evens += (even,)
-            odds += (odd,)
-        columns = evens + odds
-    return columns
