@@ -103,6 +103,7 @@ def _ways(scratch: Path, count: int, device: str) -> dict[str, list[Way]]:
     (good, others), scene = _write_cloth(cloth, count), _write_scene(scratch / "scene.jpg", count)
     on_device, windows = ["--device", device], ["--window", _SIDE, "--stride", _STRIDE]
     lbp.extract(folder, store, device=device)
+    lbp.search_store(store, paths[:1], ranking="compact", device=device)  # the first search makes the index
     trainer = partial(Trainer, accelerator=device, devices=1, max_epochs=1, **_QUIET)
     data, classifier, retriever = lbp.FolderDataModule(folder), lbp.Classifier(), lbp.Retriever()
     trainer().fit(retriever, data)

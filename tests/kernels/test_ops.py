@@ -22,6 +22,8 @@ ARGUMENTS = {
     "maps": (IMAGES, COUNTS, "auto"),
     "histograms": ([IMAGES], [MASK[:, None]], COUNTS, [4, 2, 0, 0, 0] * 2, "auto"),
     "variances": (IMAGES, "circle", 8, 1.5, "reflect"),
+    "saliency": (IMAGES[:, :1], 1.0),
+    "as_channels": (torch.rand(2, 3, 4, 5, 12)[..., :10],),
     "levels": (IMAGES, "lab", "auto"),
     "soft_counts": (
         PLANES.clone().requires_grad_(),
@@ -36,7 +38,7 @@ ARGUMENTS = {
 
 
 def test_every_op_is_listed():
-    assert lbptorch.lbp_variance and lbptorch.nearest  # noqa: PT018 (importing them registers the ops)
+    assert all([lbptorch.lbp_variance, lbptorch.nearest, lbptorch.saliency_map])  # importing them registers the ops
     names = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("lbptorch::")}
     assert names == {f"lbptorch::{name}" for name in ARGUMENTS}
 
