@@ -1,5 +1,6 @@
 """Shares a stream of work among threads, in order and with bounded memory."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -57,7 +58,7 @@ def in_order(
         if failure is not None:
             raise failure
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=sys.exc_info()[0] is not KeyboardInterrupt, cancel_futures=True)  # one may be compiling
         torch.set_num_threads(own_threads)  # the workers' setting is also what new threads would start with
 
 

@@ -80,7 +80,8 @@ def test_code_on_disk_is_made_once_and_again_if_it_is_damaged(tmp_path, monkeypa
     assert disk_cache.kept("b", make) == b"fifth"
 
 
-def test_ctrl_c_does_not_wait_for_the_compiler(tmp_path):
+@pytest.mark.parametrize("job", ["demo", "train"], ids=["in the main thread", "in a worker"])
+def test_ctrl_c_does_not_wait_for_the_compiler(job, textures, tmp_path):
     """This one never finishes, and swallows KeyboardInterrupt as llvmlite's callbacks do."""
     code = """if True:
         import contextlib, os, signal, sys, time, llvmlite.binding, torch
@@ -95,8 +96,9 @@ def test_ctrl_c_does_not_wait_for_the_compiler(tmp_path):
         torch.set_num_threads(2)
         sys.exit(main())"""
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    done = subprocess.run([sys.executable, "-c", code, "demo"], env=environment, capture_output=True, timeout=300)
-    assert (done.returncode, done.stdout, done.stderr.splitlines()[1:]) == (130, b"", [])
+    command = [sys.executable, "-c", code, job, *[textures] * (job == "train")]
+    done = subprocess.run(command, env=environment, capture_output=True, timeout=300)
+    assert (done.returncode, done.stdout, done.stderr.splitlines()[job == "demo" :]) == (130, b"", [])
 
 
 def test_a_core_without_wide_vectors():

@@ -67,7 +67,7 @@ def _terms(before: int, after: int, antialias: bool) -> Terms:
         rounded = first + np.arange((fused - first).max())
         sources = np.hstack([np.where(rounded < fused, rounded, -1), fused + np.arange(3)])
     else:  # the further of the two comes first
-        stop, sources = before, centres.astype(np.int64) - np.arange(-1, 2)
+        stop, sources = np.array(before), centres.astype(np.int64) - np.arange(-1, 2)
     is_used, period = (sources >= 0) & (sources < stop), sources.shape[1]
     # No result has two sources on one comb, so resizing the combs tells their weights apart.
     combs = torch.from_numpy(np.arange(before) % period == np.arange(period)[:, None])

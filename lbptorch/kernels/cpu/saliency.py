@@ -22,7 +22,7 @@ _CACHED_PIXELS = 2**20  # for each thread
 
 def saliency(grey: Tensor, threshold: float | None) -> Tensor:
     """As the reference."""
-    out = np.empty(grey.shape, np.float32 if threshold is None else np.bool_)
+    out: Array = np.empty(grey.shape, np.float32 if threshold is None else np.bool_)
     count = (_CACHED_PIXELS // (out[0].size + 4 * SIDE**2) + 1) * torch.get_num_threads()
     for first in range(0, len(out), count):
         levels, own = grey[first : first + count].contiguous(), out[first : first + count]

@@ -67,7 +67,8 @@ def by_column(builder: Any, given: Arguments, keys: int, is_selective: bool) -> 
 def by_pixel(builder: Any, given: Arguments, dtype: str, has_table: bool, is_selective: bool) -> None:
     with looping(builder, INDEX(0), given.cells, 1, []) as cell:
         counts = builder.ptrtoint(place(builder, given.out, QUAD, builder.mul(cell, given.bins)), INDEX)
-        with looping(builder, *_edges(builder, given, cell), 1, []) as column:  # a later cell mends an empty one's
+        first, last = _edges(builder, given, cell)
+        with looping(builder, first, last, 1, []) as column:  # a later cell mends an empty one's
             store(builder, counts, place(builder, given.work, INDEX, column))
 
     def count(columns: list[Any]) -> None:
