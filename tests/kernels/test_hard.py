@@ -118,9 +118,9 @@ def test_cpu_cells_of_any_size_on_several_threads(seed):
 
 
 @pytest.mark.parametrize("levels", [2, 8, 32, 64])
-@pytest.mark.parametrize("cell", [(1, 1), (3, 7), (17, 40), (300, 20), (300, 290)], ids=str)
+@pytest.mark.parametrize("cell", [(1, 1), (3, 7), (17, 40), (300, 12), (300, 290)], ids=str)
 def test_cpu_pooling_is_a_sum_over_each_cell(levels, cell):
-    """The largest cells hold more equal values than a lane's or a column's counter can."""
+    """The tall cells hold more equal values than a lane's counter can."""
     images = random_images(1, 3, *((300, 290) if cell[0] > 20 else (40, 90)))
     images[0, 0] = 255
     for mask in (None, torch.rand(images.shape[2:]) < 0.9):

@@ -17,8 +17,6 @@ from lbptorch.kernels.cpu.running.actions import (
 from lbptorch.kernels.cpu.running.records import ACTION, OUTPUT, TILE, Record, run_loop
 from lbptorch.kernels.cpu.runtime import Array, helper
 
-_SMALL_CELL = 200  # pixels, up to which they are counted one by one
-
 
 def count_in_cells(action_address: int, tile_address: int) -> None:
     action, tile = array_at(action_address, ACTION)[0], array_at(tile_address, TILE)[0]
@@ -34,7 +32,7 @@ def count_in_cells(action_address: int, tile_address: int) -> None:
     for row in range(_cell_of(top, tile.height, down), _cell_of(top + rows - 1, tile.height, down) + 1):
         upper, cell = max(cell_edge(row, tile.height, down) - top, 0), row * across[2] + first_column
         height, first = min(cell_edge(row + 1, tile.height, down) - top, rows) - upper, upper * tile.pitch
-        if action.cell_loop and height * columns > _SMALL_CELL * count:
+        if action.cell_loop and height * columns > action.small_cell * count:
             for column in range(count):
                 width = edges[column + 1] - edges[column]
                 kept = _count_cell(action, tile, first + edges[column], height, width, array_at(selected, np.uint8))

@@ -21,6 +21,7 @@ ACTION = _record(
     "loop cell_loop first_input inputs first_output outputs",
     "top left bottom right",  # the reach of a stage, or the margins of a task
     "keys selected rows columns",
+    "small_cell",  # pixels, up to which cells are counted a row of them at a time, and not each by the cell loop
 )
 INPUT = _record("number itemsize")  # a mean has no size
 # The pairs of key and bin that are listed leave out the ``rest`` bin, where most keys would wait on each other.

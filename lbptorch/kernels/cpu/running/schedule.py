@@ -16,6 +16,7 @@ from lbptorch.patterns.program import BYTE_KEYS, Instruction, Output, Program, S
 
 _SCRATCH_BYTES = 384 * 1024  # for the second-level cache
 _TILE_PIXELS = 4096, 32768
+_SMALL_CELL, _SMALL_CELL_OF_FEW_KEYS = 200, 4096
 _STORED_KEYS = (Instruction("load", "uint8", (), (0, 0, 0)),)
 
 
@@ -67,7 +68,8 @@ class _Scheduler:
             function, own["loop"] = actions.add_up, loops.counting(loop, task.keys)
         else:
             function, own["loop"], in_cells = count_in_cells, loops.storing(loop), True
-            if cells.MOST_KEYS_BY_COLUMN < task.keys <= BYTE_KEYS:
+            if task.keys <= BYTE_KEYS:
+                own["small_cell"] = _SMALL_CELL_OF_FEW_KEYS if task.keys <= cells.MOST_KEYS_BY_COLUMN else _SMALL_CELL
                 own["cell_loop"] = loops.counting(_STORED_KEYS, task.keys)
         own |= {"function": callable_at(function), "rows": task.grid[0], "columns": task.grid[1]}
         own |= {"first_output": len(self.outputs), "outputs": len(task.outputs)}
