@@ -7,10 +7,13 @@ from torch import Tensor
 
 from lbptorch._utils.checks import check_finite
 from lbptorch._utils.devices import with_float64
-from lbptorch.functional.distance import as_features, histogram_intersection, shares
+from lbptorch.functional.distance import as_features, shares
 from lbptorch.functional.labels import Labels, as_labels, group_numbers, rows_by_label
+from lbptorch.kernels.metrics import SIMILARITY
+from lbptorch.kernels.search_ops import distances_op
 
 _PAIRS_AT_ONCE = 2**23
+_VALUES_SORTED_AT_ONCE = 2**20
 
 
 def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
@@ -60,17 +63,22 @@ def selection_curve(
     asked = gallery if queries is None else as_shares(queries[0])
     truth = gallery_labels if queries is None else as_labels(queries[1], asked)
     apart = group_numbers(groups, gallery, gallery_labels)
-    right = torch.zeros(len(ranking), dtype=torch.float64)
-    step = max(_PAIRS_AT_ONCE // len(gallery), 1)
+    if asked.shape[1:] != gallery.shape[1:] or asked.device != gallery.device:
+        raise ValueError(
+            f"the queries must be like the histograms, {tuple(gallery.shape[1:])} a row on {gallery.device}; "
+            f"got {tuple(asked.shape[1:])} on {asked.device}"
+        )
+    order, asked = ranking.tolist() if isinstance(ranking, Tensor) else ranking, asked.to(gallery.dtype)
+    right, step = truth.new_zeros(len(order)), max(_PAIRS_AT_ONCE * (1 if gallery.is_cpu else 8) // len(gallery), 1)
     for start in range(0, len(asked), step):
         part = slice(start, start + step)
         similarity = gallery.new_zeros(len(asked[part]), len(gallery))
         if queries is None:
             similarity.masked_fill_(apart[part, None] == apart, -torch.inf)
-        for count, index in enumerate(ranking):
-            similarity += histogram_intersection(asked[part, index], gallery[:, index])
-            right[count] += int((gallery_labels[similarity.argmax(1)] == truth[part]).sum())
-    return right / len(asked)
+        for count, index in enumerate(order):  # as_shares has checked them all
+            similarity += distances_op(asked[part, index], gallery[:, index], None, SIMILARITY, "auto", False)
+            right[count].add_((gallery_labels[similarity.argmax(1)] == truth[part]).sum())
+    return right.cpu().double() / len(asked)
 
 
 def as_shares(histograms: Tensor) -> Tensor:
@@ -87,5 +95,5 @@ def _mean_intersection(scaled: Tensor) -> Tensor:
     """Over all pairs of images, without forming them: a sorted value is the minimum against all that follow."""
     count, scaled = len(scaled), scaled.to(with_float64(scaled.device))
     followers = torch.arange(count - 1, -1, -1, device=scaled.device, dtype=torch.float64)
-    sums = [followers @ histogram.sort(0).values.sum(1).double() for histogram in scaled.unbind(1)]
-    return torch.stack(sums) / (count * (count - 1) / 2)
+    parts = scaled.split(max(_VALUES_SORTED_AT_ONCE // scaled[:, 0].numel(), 1), 1)
+    return torch.cat([followers @ part.sort(0).values.sum(2).double() for part in parts]) / (count * (count - 1) / 2)

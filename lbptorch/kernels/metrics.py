@@ -14,6 +14,7 @@ class Metric(NamedTuple):
     finish: Callable[..., Tensor] = lambda sums: sums
     takes_negatives: bool = False
     needs_totals: bool = False  # whether the last step also takes the total of each row
+    bounding_term: str | None = None  # whose growing sum lets a single query give up on a row, on the CPU
 
 
 def _unshared(sums: Tensor, x_totals: Tensor, y_totals: Tensor) -> Tensor:
@@ -29,10 +30,10 @@ def safe_root(x: Tensor) -> Tensor:
 
 
 METRICS = {
-    "intersection": Metric("minimum", _unshared, needs_totals=True),
-    "l1": Metric("absolute", takes_negatives=True),
-    "l2": Metric("squared", safe_root, takes_negatives=True),
-    "chi2": Metric("chi2"),
+    "intersection": Metric("minimum", _unshared, needs_totals=True, bounding_term="excess"),
+    "l1": Metric("absolute", takes_negatives=True, bounding_term="absolute"),
+    "l2": Metric("squared", safe_root, takes_negatives=True, bounding_term="squared"),
+    "chi2": Metric("chi2", bounding_term="chi2"),
     "canberra": Metric("canberra", takes_negatives=True),
     "extended_canberra": Metric("extended_canberra"),
 }

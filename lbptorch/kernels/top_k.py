@@ -28,6 +28,8 @@ def tiled_top_k(
             distances, places = least(torch.cat([distances, new_distances], dim=1), wanted, backend)
             indices = torch.cat([indices, new_indices], dim=1).gather(1, places)
         results.append((distances, indices) if exclude is None else _without(distances, indices, exclude[tile]))
+    if len(results) == 1:
+        return results[0]
     return torch.cat([hits[0] for hits in results]), torch.cat([hits[1] for hits in results])
 
 

@@ -25,9 +25,12 @@ class Learnt(Configured):
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
-        for name in ("template", *buffers):
-            self.register_buffer(name, torch.empty(0))
+        self._declare("template", *buffers)
         self.register_load_state_dict_post_hook(_after_loading)
+
+    def _declare(self, *buffers: str) -> None:
+        for name in buffers:
+            self.register_buffer(name, torch.empty(0))
 
     @property
     def is_fitted(self) -> bool:
@@ -64,6 +67,7 @@ class Fitted(Learnt):
     """Learns from rows of features, in ``_fit``."""
 
     _changes: Tensor | None = None
+    _takes_roots = False  # of its features, so that it must refuse a negative one
 
     def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
         """Learn from the features ``x`` and the class numbers ``y``.
@@ -116,8 +120,12 @@ class Fitted(Learnt):
                 f"the features are on {x.device}, and this {type(self).__name__} is on {self.template.device}"
             )
         if not torch.compiler.is_compiling():
-            check_finite(x, "a feature")
+            self._check_values(x)
         return x.reshape(x.shape[0], *shape).to(self.template.dtype)
+
+    def _check_values(self, x: Tensor) -> None:
+        if check_finite(x, "a feature")[0] < 0 and self._takes_roots:
+            raise ValueError(f"this {type(self).__name__} takes histograms, and a feature is negative")
 
 
 @runtime_checkable
@@ -176,12 +184,17 @@ class Head(Fitted):
         raise NotImplementedError(f"{type(self).__name__} must define _scores(x)")
 
 
-def in_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """At full precision, and some rows at a time to bound the temporaries. A traced graph takes any number at once."""
+def rows_at_once(x: Tensor) -> int:
+    """Few enough on the CPU for its allocator and cache to reuse the temporaries, and enough to keep a GPU busy."""
+    return 512 if x.is_cpu else 8192
+
+
+def in_row_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a function at full precision, to some rows at a time. A traced graph takes any number at once."""
     with torch.autocast(x.device.type, enabled=False):
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or len(x) <= rows_at_once(x):
             return function(x)
-        return torch.cat([function(part) for part in x.split(ROWS_AT_ONCE)])
+        return torch.cat([function(part) for part in x.split(rows_at_once(x))])
 
 
 def _after_loading(module: Learnt, _: object) -> None:

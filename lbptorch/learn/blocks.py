@@ -1,17 +1,21 @@
 """Blocks of features that are scaled apart, each with a weight that is learnt on the leave-one-out loss."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from lbptorch._utils.checks import check_count
+from lbptorch._utils.devices import CPU
 from lbptorch.functional.distance import shares
-from lbptorch.functional.labels import sample_rows
+from lbptorch.functional.labels import sampled, sent
 from lbptorch.learn.base import Fitted
-from lbptorch.learn.calibration import class_weights, unsure_losses
-from lbptorch.learn.transforms import ROWS_FOR_SCALING, Standardize
+from lbptorch.learn.calibration import balancing_weights, unsure_losses
+from lbptorch.learn.leaving_out import solve_by_group
+from lbptorch.learn.linear_algebra import inverse_of_lower, products, square_distances_among
+from lbptorch.learn.transforms import ROWS_FOR_SCALING, evening_scale, mean_and_variance, quick_root
 
 _MOST_ROWS, _MOST_DISTANCES = 1000, 2**27
 _STEPS = 20
@@ -37,26 +41,33 @@ class WeightedBlocks(Fitted):
         self.sizes = tuple(sizes)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self._roots(self._like_fitted(x)) - self.mean) * self.scale
+        return self.unchecked(self._like_fitted(x))
+
+    def unchecked(self, x: Tensor) -> Tensor:
+        return (self._roots(x) - self.mean).mul_(self.scale)
 
     def _roots(self, x: Tensor) -> Tensor:
-        return torch.where(self.rooted, shares(x).clamp(min=0).sqrt().flatten(1), x.flatten(1))
+        roots = quick_root(shares(x).clamp(min=0)).flatten(1)
+        return roots if self._is_all_rooted else torch.where(self.rooted, roots, x.flatten(1))
+
+    def _note_constants(self) -> None:
+        self._is_all_rooted = bool(self.rooted.all())
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         if sum(self.sizes) != x.shape[1]:
             raise ValueError(f"the blocks add up to {sum(self.sizes)}, and the features have {x.shape[1]}")
         widths = [size * x[0, 0].numel() for size in self.sizes]
-        repeats = torch.tensor(widths, device=x.device)
-        self.rooted = torch.stack([block.min() >= 0 for block in x.split(self.sizes, 1)]).repeat_interleave(repeats)
-        sample = self._roots(x[sample_rows(len(x), ROWS_FOR_SCALING, x.device)])
-        scalers = [Standardize().fit(block) for block in sample.split(widths, 1)]
-        self.mean, scale = torch.cat([one.mean for one in scalers]), torch.cat([one.scale for one in scalers])
+        block_of = sent(torch.repeat_interleave(torch.tensor(widths, device=CPU)), x.device)
+        self.rooted = (torch.stack([block.min() for block in x.amin(0).split(self.sizes)]) >= 0)[block_of]
+        self._note_constants()
+        self.mean, variance = mean_and_variance(self._roots(sampled(x, ROWS_FOR_SCALING)))
+        self.scale = torch.cat([evening_scale(block) for block in variance.split(widths)])
 
-        rows = sample_rows(len(x), min(_MOST_ROWS, int((_MOST_DISTANCES / len(widths)) ** 0.5)), x.device)
-        blocks = ((self._roots(x[rows]) - self.mean) * scale).split(widths, 1)
-        apart = None if groups is None else groups[rows]
-        self.weights = learn_weights(blocks, self._required(y)[rows], apart, self.balanced, self.pull).to(x)
-        self.scale = scale * self.weights.sqrt().repeat_interleave(repeats)
+        most = min(_MOST_ROWS, int((_MOST_DISTANCES / len(widths)) ** 0.5))
+        blocks, labels = self.unchecked(sampled(x, most)).split(widths, 1), sampled(self._required(y), most)
+        apart = None if groups is None else sampled(groups, most)
+        self.weights = sent(learn_weights(blocks, labels, apart, self.balanced, self.pull), x.device)
+        self.scale = self.scale * self.weights.sqrt()[block_of]
 
 
 @torch.inference_mode(False)
@@ -65,37 +76,69 @@ def learn_weights(blocks: Sequence[Tensor], y: Tensor, groups: Tensor | None, ba
     """Weights on the blocks' square distances under which RBF kernel ridge best predicts rows that are left out.
 
     The kernel's width, the ridge and the calibration are learnt with them. A prior holds them near equal, as long
-    as the rows say little.
+    as the rows say little. The optimiser and the result are on the CPU, so that each step waits for a GPU only once.
     """
-    y = y.unique(return_inverse=True)[1]
-    has_classmates = y.bincount()[y] > 1
-    logits = blocks[0].new_zeros(len(blocks), requires_grad=True)
-    if not has_classmates.any():
-        return logits.detach().softmax(0)
+    device, (classes, y, sizes) = y.device, y.cpu().unique(return_inverse=True, return_counts=True)
+    scored = (sizes[y] > 1).nonzero()[:, 0]  # a row without a classmate is always wrong
+    # The logit of each block, and then how far the logarithms of gamma, strength and factor are from typical ones.
+    parameters = blocks[0].new_zeros(len(blocks) + 3, device=CPU)
+    if not len(scored):
+        return parameters[:-3].softmax(0)
     distances = blocks[0].new_empty(len(blocks), len(y), len(y))
     for block, own in zip(blocks, distances, strict=True):
-        own.copy_(torch.cdist(block, block).square_())
+        own.copy_(square_distances_among(block))
     distances /= distances.mean().clamp(min=1e-12)
-    targets, labels = F.one_hot(y).double(), y[has_classmates]
-    identity = torch.eye(len(y), dtype=torch.float64, device=y.device)
-    importance = class_weights(labels)[labels] * len(labels) if balanced else 1.0
-    changes = logits.new_zeros(3, requires_grad=True)  # logarithms, from the typical gamma, strength and factor
-    optimizer = torch.optim.LBFGS([logits, changes], max_iter=_STEPS, line_search_fn="strong_wolfe")
+    targets, labels, scored = (
+        F.one_hot(sent(y, device), len(classes)).double(),
+        sent(y[scored], device),
+        sent(scored, device),
+    )
+    identity = torch.eye(len(y), dtype=torch.float64, device=device)
+    importance = balancing_weights(labels, len(classes)) * len(labels) if balanced else 1.0
 
-    def loss() -> Tensor:
-        gamma, strength, factor = changes.clamp(-5, 5).exp()
-        kernel = torch.tensordot(logits.softmax(0) * gamma * -_TYPICAL_GAMMA, distances, 1).double().exp() + 1
-        inverse = torch.linalg.inv(kernel + identity * (strength * _TYPICAL_STRENGTH + _LEAST_STRENGTH))
-        # The errors of a group that is left out are its coefficients, divided by its own block of the inverse.
+    def loss(at: Tensor) -> Tensor:
+        gamma, strength, factor = at[-3:].clamp(-5, 5).exp()
+        kernel = torch.tensordot(at[:-3].softmax(0) * gamma * -_TYPICAL_GAMMA, distances, 1).double().exp() + 1
+        padded = kernel + identity * (strength * _TYPICAL_STRENGTH + _LEAST_STRENGTH)
+        errors = _LeftOutErrors.apply(padded, targets, groups)
+        losses = unsure_losses((targets - errors)[scored] * factor * _TYPICAL_FACTOR, labels)
+        return (losses * importance).sum() + pull * at.square().sum() / 2
+
+    def evaluate() -> Tensor:
+        at = sent(parameters, device).clone().requires_grad_()
+        total = loss(at)
+        found = torch.cat([*torch.autograd.grad(total, at), total.detach()[None]]).cpu()
+        parameters.grad = found[:-1].to(parameters.dtype)
+        return found[-1]
+
+    torch.optim.LBFGS([parameters], max_iter=_STEPS, line_search_fn="strong_wolfe").step(evaluate)
+    return parameters[:-3].softmax(0)
+
+
+class _LeftOutErrors(torch.autograd.Function):
+    """The errors of ridge regression with each row or group left out, from the kernel with its ridge added.
+
+    They are its weights, divided by the group's own block of the inverse. Autograd would take three times as long.
+    """
+
+    @staticmethod
+    def forward(context: Any, padded: Tensor, targets: Tensor, groups: Tensor | None) -> Tensor:
+        inverse = products(inverse_of_lower(torch.linalg.cholesky_ex(padded).L).T)
+        weights = inverse @ targets
+        errors = _divided(weights, inverse, groups)
+        context.found = inverse, weights, errors.clone(), groups
+        return errors
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        inverse, weights, errors, groups = context.found
+        pulled = _divided(gradient, inverse, groups)
         if groups is None:
-            errors = inverse @ targets / inverse.diagonal()[:, None]
+            through_blocks = inverse * (pulled * errors).sum(1)
         else:
-            errors = torch.linalg.solve(inverse * (groups[:, None] == groups), inverse @ targets)
-        losses = unsure_losses((targets - errors)[has_classmates] * factor * _TYPICAL_FACTOR, labels)
-        total = (losses * importance).sum() + pull * (logits.square().sum() + changes.square().sum()) / 2
-        optimizer.zero_grad()
-        total.backward()
-        return total
+            through_blocks = inverse @ (pulled @ errors.T * (groups[:, None] == groups))
+        return (through_blocks @ inverse).addmm_(inverse @ pulled, weights.T, alpha=-1), None, None
 
-    optimizer.step(loss)
-    return logits.detach().softmax(0)
+
+def _divided(values: Tensor, inverse: Tensor, groups: Tensor | None) -> Tensor:
+    return values / inverse.diagonal()[:, None] if groups is None else solve_by_group(inverse, values, groups)

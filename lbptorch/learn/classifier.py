@@ -15,6 +15,7 @@ from lbptorch.engine.tiles import LargeImage
 from lbptorch.functional.labels import Labels
 from lbptorch.learn.backbone import WithBackbone
 from lbptorch.learn.base import ClosedForm, Fitted
+from lbptorch.learn.batches import map_in_batches
 from lbptorch.learn.class_maps import Side, map_windows, sliding
 from lbptorch.learn.jitter import Jittered, rows_to_jitter
 from lbptorch.learn.kernel_ridge import KernelRidge
@@ -215,12 +216,4 @@ class _InBatches(nn.Module):
     def forward(self, images: Images) -> Tensor:
         if isinstance(images, Tensor) or (self.network.training and torch.is_grad_enabled()):
             return self.network(images)  # in training, small batches would spoil batch normalisation
-        alike: dict[object, list[int]] = {}
-        for place, image in enumerate(images):
-            alike.setdefault((image.shape, image.dtype), []).append(place)
-        rows: dict[int, Tensor] = {}
-        for places in alike.values():
-            for start in range(0, len(places), _IMAGES_IN_A_BATCH):
-                some = places[start : start + _IMAGES_IN_A_BATCH]
-                rows.update(zip(some, self.network(torch.stack([images[place] for place in some])), strict=True))
-        return torch.stack([rows[place] for place in range(len(images))])
+        return torch.stack(map_in_batches(self.network, images, lambda image: _IMAGES_IN_A_BATCH))

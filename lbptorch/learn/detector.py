@@ -1,7 +1,7 @@
 """Finds what good images do not show."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -10,14 +10,16 @@ from torch.nn import functional as F
 from torch.utils._pytree import _register_namedtuple
 
 from lbptorch._utils.checks import check_count, check_positive
+from lbptorch._utils.devices import CPU
 from lbptorch._utils.files import digest
 from lbptorch._utils.remarks import remark
 from lbptorch.descriptors.base import Descriptor
 from lbptorch.descriptors.pooling import cell_counts
 from lbptorch.descriptors.surface import SurfaceTexture
 from lbptorch.engine.inputs import Images, channels_of, map_to_maps
-from lbptorch.functional.labels import Labels, group_numbers, sample_rows
+from lbptorch.functional.labels import Labels, group_numbers, sample_rows, sent
 from lbptorch.learn.base import Learnt
+from lbptorch.learn.batches import batches_by_shape, map_in_batches
 from lbptorch.learn.good_windows import GoodWindows
 from lbptorch.learn.prepared import prepare
 from lbptorch.learn.reading import Reading, guess_range
@@ -27,6 +29,7 @@ WINDOWS = ((2, 2), (4, 4), (1, 8), (8, 1))
 DRIFT = 3.5
 
 _FOLDS = 5
+_IMAGES_PREPARED_AT_ONCE = 64
 _CELLS_FOR_A_FIT, _LEAST_IMAGES_FOR_A_FIT = 2**19, 8
 _VALUES_AT_ONCE = 2**21  # of the images of a batch on the CPU, so that their windows stay in the cache
 
@@ -121,7 +124,10 @@ class DefectDetector(Learnt):
         channels_of(images)  # which checks a list
         if self.reading.can_guess:
             self.reading = guess_range(self.reading, (one for one in images if one.dtype == torch.uint16))
-        cells = [self.cells_to_keep(image) for one in images for image in self.prepared([one])]
+        cells: list[Tensor] = []
+        for start in range(0, len(images), _IMAGES_PREPARED_AT_ONCE):
+            some = [image for one in images[start : start + _IMAGES_PREPARED_AT_ONCE] for image in self.prepared([one])]
+            cells += map_in_batches(self._kept_counts, some, lambda image: _batch_size(image, image.device))
         return self.to(images[0].device if cells else None).fit_cells(cells, groups)
 
     def follow(self, reading: Reading) -> None:
@@ -131,11 +137,9 @@ class DefectDetector(Learnt):
         if reading.other_bands and self._has_rgb_default:
             self.features = SurfaceTexture(reading.other_bands)
 
-    @torch.no_grad()
     def cells_to_keep(self, image: Tensor) -> Tensor:
         """The counts of one prepared image, on the CPU and in little memory."""
-        counts = self._counts(image[None])[0]
-        return (counts.byte() if not counts.is_floating_point() and self.cell_size < 16 else counts.float()).cpu()
+        return self._kept_counts(image[None])[0]
 
     @torch.no_grad()
     def fit_cells(self, cells: Sequence[Tensor], groups: Labels | None = None) -> Self:
@@ -145,11 +149,11 @@ class DefectDetector(Learnt):
         with torch.autocast(self.template.device.type, enabled=False):
             for held in folds:
                 self._fit_windows([one for fold in folds if fold is not held for one in fold])
-                scores += [self._cell_maps(one[None].to(self.template.device)).amax() for one in held]
+                scores += [self._cell_maps(batch).amax((1, 2, 3)) for batch in self._in_batches(held)]
             self._fit_windows([one for fold in folds for one in fold])
-        self.left_out_scores, self.template = torch.stack(scores).sort().values, self.good[0].template.clone()
-        if len(scores) < (needed := math.ceil(1 / self.false_alarms) - 1):
-            remark(f"the threshold is an estimate: its rate needs {needed} good images, and there are {len(scores)}")
+        self.left_out_scores, self.template = torch.cat(scores).sort().values, self.good[0].template.clone()
+        if (count := len(self.left_out_scores)) < (needed := math.ceil(1 / self.false_alarms) - 1):
+            remark(f"the threshold is an estimate: its rate needs {needed} good images, and there are {count}")
         return self
 
     def forward(self, images: Images) -> Inspection:
@@ -174,9 +178,18 @@ class DefectDetector(Learnt):
         is_grey = batch.shape[1] == 1 and self._has_rgb_default
         return cell_counts(self.features, batch.expand(-1, 3, -1, -1) if is_grey else batch, self.cell_size)
 
+    @torch.no_grad()
+    def _kept_counts(self, batch: Tensor) -> Tensor:
+        counts = self._counts(batch)
+        return (counts.byte() if not counts.is_floating_point() and self.cell_size < 16 else counts.float()).cpu()
+
+    def _in_batches(self, cells: Sequence[Tensor]) -> Iterator[Tensor]:
+        device = self.template.device
+        return (sent(batch, device) for _, batch in batches_by_shape(cells, lambda one: _batch_size(one, device, 4)))
+
     def _maps(self, batch: Tensor) -> Tensor:
-        if not torch.compiler.is_compiling():
-            together = max(_VALUES_AT_ONCE * (1 if batch.is_cpu else 256) // max(batch.shape[1:].numel(), 1), 1)
+        if not torch.compiler.is_compiling() and len(batch) > 1:
+            together = _batch_size(batch[0], batch.device)
             if len(batch) > together:
                 return torch.cat([self._maps(part) for part in batch.split(together)])
         with torch.autocast(self.template.device.type, enabled=False):
@@ -193,14 +206,21 @@ class DefectDetector(Learnt):
 
     def _fit_windows(self, cells: Sequence[Tensor]) -> None:
         each = sum(one.shape[1] * one.shape[2] for one in cells) / len(cells)
-        rows = sample_rows(len(cells), max(int(_CELLS_FOR_A_FIT / each), _LEAST_IMAGES_FOR_A_FIT), torch.device("cpu"))
+        rows = sample_rows(len(cells), max(int(_CELLS_FOR_A_FIT / each), _LEAST_IMAGES_FOR_A_FIT), CPU)
+        batches = list(self._in_batches([cells[row] for row in rows.tolist()]))
         for windows in self.good:
-            windows.fit([cells[row] for row in rows.tolist()], self.template.device)
+            windows.fit(batches)
+
+
+def _batch_size(one: Tensor, device: torch.device, growth: int = 1) -> int:
+    """How many like this ``one`` are taken at once, if each takes ``growth`` times as much memory on the way."""
+    return max(_VALUES_AT_ONCE * (1 if device.type == "cpu" else 256) // max(growth * one.numel(), 1), 1)
 
 
 def _is_window(shape: object) -> bool:
-    is_pair = isinstance(shape, Sequence) and len(shape) == 2
-    return is_pair and all(isinstance(side, int) and (side == 1 or (side > 0 and side % 2 == 0)) for side in shape)  # type: ignore[attr-defined]
+    if not isinstance(shape, Sequence) or len(shape) != 2:
+        return False
+    return all(isinstance(side, int) and (side == 1 or (side > 0 and side % 2 == 0)) for side in shape)
 
 
 def _folds(cells: Sequence[Tensor], groups: Labels | None) -> list[list[Tensor]]:

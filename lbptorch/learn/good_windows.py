@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lbptorch.functional.labels import sample_rows
+from lbptorch._utils.devices import with_float64
+from lbptorch.functional.labels import sampled
 from lbptorch.learn.base import Learnt
+from lbptorch.learn.transforms import quick_root
 
 _RIDGE = 0.15  # for a window of one cell. The root of a count that is left to chance has a variance of 0.25
 _RIDGE_POWER = 0.25  # of the cells in a window
@@ -33,20 +35,22 @@ class GoodWindows(Learnt):
         super().__init__("mean", "whitening", "usual", "high")
         self.shape, self.drift = tuple(shape), drift
 
-    def fit(self, images: Sequence[Tensor], device: torch.device) -> None:
-        """On the (histograms, rows, columns, bins) counts of each image."""
-        means, products, windows = [], torch.zeros((), device=device), 0
-        for cells in images:
-            residuals, mean, _ = self._centred(cells[None].to(device).float())
-            means.append(mean[0, :, 0])
-            products, windows = products + residuals[0].mT @ residuals[0], windows + residuals.shape[2]
-        ridge = torch.eye(products.shape[-1]) * _RIDGE * (self.shape[0] * self.shape[1]) ** _RIDGE_POWER
-        factors = torch.linalg.cholesky(products.cpu().double() / windows + ridge)
-        self.mean, self.whitening = torch.stack(means).mean(0), factors.inverse().mT.contiguous().to(products)
-        found = [self._distances(self._centred(cells[None].to(device).float())[0])[0] for cells in images]
-        self.usual = torch.cat(found, 1).mean(1, keepdim=True)
-        steadied = torch.cat([self._steadied(one) for one in found], 1)
-        self.high = steadied[:, sample_rows(windows, _WINDOWS_FOR_QUANTILES, device)].quantile(_HIGH, 1, keepdim=True)
+    def fit(self, batches: Sequence[Tensor]) -> None:
+        """On batches of (N, histograms, rows, columns, bins) counts, of any dtype."""
+        means, products, windows = [], batches[0].new_zeros((), dtype=torch.float32), 0
+        for cells in batches:
+            residuals, mean, _ = self._centred(cells.float())
+            means.append(mean[:, :, 0])
+            products, windows = products + (residuals.mT @ residuals).sum(0), windows + len(cells) * residuals.shape[2]
+        identity = torch.eye(products.shape[-1], dtype=torch.float64, device=with_float64(products.device))
+        ridge = identity * _RIDGE * (self.shape[0] * self.shape[1]) ** _RIDGE_POWER
+        factors = torch.linalg.cholesky_ex(products.to(identity.device).double() / windows + ridge).L
+        inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
+        self.mean, self.whitening = torch.cat(means).mean(0), inverses.mT.contiguous().float().to(products.device)
+        found = [self._distances(self._centred(cells.float())[0]) for cells in batches]
+        self.usual = _by_histogram(found).mean(1, keepdim=True)
+        steadied = _by_histogram([self._steadied(one) for one in found])
+        self.high = sampled(steadied.T, _WINDOWS_FOR_QUANTILES).T.quantile(_HIGH, 1, keepdim=True)
         self.template = self.mean.new_empty(0, *self.mean.shape)
 
     def forward(self, cells: Tensor) -> Tensor:
@@ -58,7 +62,7 @@ class GoodWindows(Learnt):
             distances = distances + (whole - self.drift * self.high).relu()
         excess = (distances - self.usual).relu() / (self.high - self.usual).clamp(min=_LEAST_SPREAD)
         # Nearly the largest, since a flaw may disturb just one histogram.
-        scores = _root(_root(excess.square_().square_().sum(1))).view(-1, 1, sizes.shape[2], sizes.shape[3])
+        scores = quick_root(quick_root(excess.square_().square_().sum(1))).view(-1, 1, sizes.shape[2], sizes.shape[3])
         return self._on_cells(scores)[:, :, : cells.shape[2], : cells.shape[3]]
 
     @property
@@ -78,7 +82,7 @@ class GoodWindows(Learnt):
             planes, ones = cells.flatten(0, 1).permute(0, 3, 1, 2), cells.new_ones(cells.shape[4], 1, *self.shape)
             sums = F.conv2d(planes, ones, None, self._strides, self._halves, groups=len(ones))  # quicker than pooling
             cells = sums.permute(0, 2, 3, 1).unflatten(0, (-1, cells.shape[1]))
-        sizes, roots = _root(cells.sum(4)), _root(cells).flatten(2, 3)
+        sizes, roots = quick_root(cells.sum(4)), quick_root(cells).flatten(2, 3)
         listed = sizes.flatten(2)[..., None]
         mean = listed.mT @ roots / (listed.mT @ listed).clamp(min=1e-6)
         return roots.addcmul_(listed, mean, value=-1), mean, sizes
@@ -98,6 +102,6 @@ class GoodWindows(Learnt):
         return F.interpolate(means, scale_factor=tuple(map(float, self._strides)), mode="bilinear")
 
 
-def _root(values: Tensor) -> Tensor:
-    """Of values that are not negative. On some CPUs it is three times as quick as ``sqrt``."""
-    return values.clamp(min=1e-20).rsqrt_().mul_(values)
+def _by_histogram(distances: Sequence[Tensor]) -> Tensor:
+    """Batches of (N, histograms, windows) as (histograms, all windows)."""
+    return torch.cat([batch.transpose(0, 1).flatten(1) for batch in distances], 1)

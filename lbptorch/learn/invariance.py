@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lbptorch._utils.devices import CPU
-from lbptorch.learn.base import Fitted
+from lbptorch.functional.labels import class_sums
+from lbptorch.learn.base import Fitted, in_row_parts, rows_at_once
+from lbptorch.learn.linear_algebra import products, random_mixes
 
 _DIRECTIONS, _DIRECTIONS_WITHOUT_LABELS = 256, 512  # one image is harder to tell from the rest than a class is
-_ORIGINALS_AT_ONCE = 64
 _STEEPNESS = 1.25
 _NOTICEABLE = 1e-4  # of the rows' total variance
 _LEAST_FACTOR = 1e-4  # a smaller one would be lost in rounding
@@ -38,14 +38,15 @@ class Invariance(Fitted):
                 f"gives; got {tuple(changes.shape)}"
             )
         differences = x.new_empty(len(changes), changes.shape[1] - 1, scaled(x[:1]).shape[1])
-        for part, own in zip(changes.split(_ORIGINALS_AT_ONCE), differences.split(_ORIGINALS_AT_ONCE), strict=True):
+        step = -(-rows_at_once(x) // changes.shape[1])
+        for part, own in zip(changes.split(step), differences.split(step), strict=True):
             rows = scaled(part.flatten(0, 1).to(x)).unflatten(0, part.shape[:2])
             torch.sub(rows[:, 1:], rows[:, :1], out=own)
         found = cls()
         most = _DIRECTIONS_WITHOUT_LABELS if y is None else _DIRECTIONS
         found.directions, energies = _leading_directions(differences.flatten(0, 1), most)
         if y is not None and len(y) > len(y.unique()):
-            usual = _variance_within_classes(torch.cat([scaled(part) @ found.directions.T for part in x.split(256)]), y)
+            usual = _variance_within_classes(in_row_parts(lambda part: scaled(part) @ found.directions.T, x), y)
             factors = (usual / energies).clamp(max=1) ** _STEEPNESS
         else:
             factors = (1 + energies / _NOTICEABLE).rsqrt()
@@ -54,20 +55,18 @@ class Invariance(Fitted):
         return found
 
     def forward(self, rows: Tensor) -> Tensor:
-        return rows - (rows @ self.directions.T * self.shrinkage) @ self.directions
+        return torch.addmm(rows, rows @ self.directions.T * self.shrinkage, self.directions, alpha=-1)
 
 
 def _leading_directions(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """And the mean square along each, by a randomised decomposition with a fixed seed."""
-    count = min(most, *rows.shape)
-    mixes = torch.randn(len(rows), count, generator=torch.Generator().manual_seed(0), device=CPU).to(rows)
-    spanning = torch.linalg.qr(rows @ (rows.T @ mixes)).Q.T @ rows
-    squares, vectors = torch.linalg.eigh(spanning.double() @ spanning.T.double())
-    is_there = squares > 1e-9 * squares[-1]
-    return F.normalize(vectors[:, is_there].T.to(rows) @ spanning), (squares[is_there] / len(rows)).to(rows)
+    """The directions in which the rows vary most, and the mean square along each. A rough answer is enough here."""
+    spanning = torch.linalg.qr(rows @ (rows.T @ random_mixes(min(most, *rows.shape), rows))).Q.T @ rows
+    squares, vectors = torch.linalg.eigh(products(spanning.double()))
+    first = int((squares <= 1e-9 * squares[-1]).sum())
+    return F.normalize(vectors[:, first:].T.to(rows) @ spanning), (squares[first:] / len(rows)).to(rows)
 
 
 def _variance_within_classes(rows: Tensor, y: Tensor) -> Tensor:
     sizes = y.bincount()
-    means = rows.new_zeros(len(sizes), rows.shape[1]).index_add_(0, y, rows) / sizes.clamp(min=1)[:, None]
+    means = class_sums(rows, y, len(sizes)) / sizes.clamp(min=1)[:, None]
     return (rows - means[y]).square().sum(0) / (len(y) - sizes.count_nonzero())

@@ -7,21 +7,23 @@ import torch
 from torch import Tensor
 
 from lbptorch._utils.checks import check_positive
-from lbptorch.functional.labels import Labels, sample_rows
-from lbptorch.learn.base import ROWS_AT_ONCE, in_parts
+from lbptorch.functional.labels import Labels, sample_by_class, sampled, sent
+from lbptorch.learn.base import in_row_parts
 from lbptorch.learn.blocks import WeightedBlocks
-from lbptorch.learn.calibration import Calibration, calibrate, class_weights
+from lbptorch.learn.calibration import calibrate
 from lbptorch.learn.invariance import Invariance
-from lbptorch.learn.kernel_machine import KernelMachine, Spectrum
+from lbptorch.learn.kernel_machine import KernelMachine
+from lbptorch.learn.kernel_system import KernelSystem
+from lbptorch.learn.leaving_out import LeftOut, Trial
 from lbptorch.learn.look_alikes import LookAlikes
 from lbptorch.learn.novelty import doubted, left_out_distances, novelty
 from lbptorch.learn.transforms import ROWS_FOR_SCALING
 
-_STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
-_UNTUNED_STRENGTH, _UNTUNED_FACTOR = 0.01, 10.0
+_TYPICAL_STRENGTH, _TYPICAL_FACTOR = 0.01, 10.0
 _GAMMAS, _NARROW_GAMMAS = (0.5, 0.25, 1.0), (1.0, 0.5, 2.0)  # the second suit distances that were reweighted
 _WEAK_PULL = 0.1
-_ROWS_FOR_GAMMA = 1500
+_ROWS_FOR_TUNING = 768
+_GROUPS_FOR_CALIBRATION = 2048  # once there are more rows than landmarks
 
 
 class KernelRidge(KernelMachine):
@@ -68,15 +70,14 @@ class KernelRidge(KernelMachine):
         if strength is not None:
             check_positive("strength", strength)
         self.strength, self.balanced = strength, balanced
-        self.register_buffer("chosen_strength", torch.empty(0))
-        self.register_buffer("left_out", torch.empty(0))
+        self._declare("chosen_strength", "left_out")
         if blocks is not None and (kernel, scaling) != ("rbf", "auto"):
             raise ValueError(f"blocks need kernel='rbf' and scaling='auto', got {kernel!r} and {scaling!r}")
         self.blocks = None if blocks is None else tuple(blocks)
         self.by_block = None if blocks is None else WeightedBlocks(blocks)
         self.invariance: Invariance | None = None
         self.look_alikes: LookAlikes | None = None
-        self._left_out_logits = torch.empty(0)
+        self._left_out_logits: LeftOut | None = None  # only during a fit
 
     def fit(
         self, x: Tensor, y: Labels | None = None, groups: Labels | None = None, changes: Tensor | None = None
@@ -94,7 +95,7 @@ class KernelRidge(KernelMachine):
 
     @property
     def takes_changes(self) -> bool:
-        return self.kernel in ("rbf", "linear") and self.scaling == "auto"
+        return self._standardizes
 
     @property
     def block_weights(self) -> Tensor:
@@ -116,23 +117,24 @@ class KernelRidge(KernelMachine):
 
     def _fit_leaving_out(
         self, x: Tensor, y: Labels | None, groups: Labels | None, changes: Tensor | None = None
-    ) -> Tensor:
-        """Returns the logits that each row gets when it is left out. They mean nothing for a class of one row."""
+    ) -> LeftOut:
+        """Fit, and return the logits that rows get when they are left out."""
         with self._given(changes):
             super().fit(x, y, groups)
-        logits, self._left_out_logits = self._left_out_logits, torch.empty(0)
-        return logits
+        found, self._left_out_logits = self._left_out_logits, None
+        assert found is not None
+        return found
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         self.invariance = self.look_alikes = None
         super()._fit(x, y, groups)
-        self._fit_novelty(x, groups)
-        logits = x.new_full((len(x), len(self.bias)), -torch.inf)
-        logits[:, self.bias > -torch.inf] = self._left_out_logits.to(logits)
-        self._left_out_logits = logits
+        assert self._left_out_logits is not None
+        found, classes = self._left_out_logits, self.bias.isfinite().nonzero()[:, 0]
+        logits = x.new_full((len(found.scores), len(self.bias)), -torch.inf).index_copy_(1, classes, found.scores.to(x))
+        self._left_out_logits = found = LeftOut(logits, classes[found.labels])
         if self.invariance is not None:
             exact = self._new_exact_head(x)
-            self.look_alikes = LookAlikes.among(x, self._required(y), groups, logits, exact, exact._fit_leaving_out)
+            self.look_alikes = LookAlikes.among(x, self._required(y), groups, found, exact, exact._fit_leaving_out)
             exact.left_out = x.new_empty(0)  # it only divides a probability, so it has no say in doubting it
 
     def _new_exact_head(self, like: Tensor) -> "KernelRidge":
@@ -143,11 +145,9 @@ class KernelRidge(KernelMachine):
             exact.by_block.pull = _WEAK_PULL
         return exact
 
-    def _fit_novelty(self, x: Tensor, groups: Tensor | None) -> None:
-        self.left_out = x.new_empty(0)
-        if self.kernel != "linear":  # which keeps no landmarks
-            apart = None if groups is None else groups[sample_rows(len(x), self.landmarks, x.device)]
-            self.left_out = left_out_distances(self._distances(self.anchors, self._compare(self.anchors)), apart)
+    def _note_constants(self) -> None:
+        super()._note_constants()
+        self._takes_roots &= self.by_block is None  # blocks decide that for themselves
 
     def _fit_scaling(self, x: Tensor, y: Tensor, groups: Tensor | None) -> None:
         if self.by_block is None:
@@ -156,11 +156,12 @@ class KernelRidge(KernelMachine):
             self.by_block.balanced = self.balanced
             self.by_block.fit(x, y, groups)
         if self._changes is not None:
-            rows = sample_rows(len(x), ROWS_FOR_SCALING, x.device) if len(x) > ROWS_FOR_SCALING else slice(None)
-            self.invariance = Invariance.of(self._changes, self._scaled, x[rows], y[rows])
+            self._check_values(self._changes)
+            sample = sampled(x, ROWS_FOR_SCALING), sampled(y, ROWS_FOR_SCALING)
+            self.invariance = Invariance.of(self._changes, self._scaled, *sample)
 
     def _scaled(self, x: Tensor) -> Tensor:
-        rows = super()._scaled(x) if self.by_block is None else self.by_block(x)
+        rows = super()._scaled(x) if self.by_block is None else self.by_block.unchecked(x)
         return rows if self.invariance is None else self.invariance(rows)
 
     def _scores(self, x: Tensor) -> Tensor:
@@ -177,7 +178,7 @@ class KernelRidge(KernelMachine):
             nearest = self._distances(rows, compared).amin(1, keepdim=True)
             return torch.cat([self._to_kernel(compared) @ self.weights + self.bias, nearest], 1)
 
-        found = in_parts(both, x)
+        found = in_row_parts(both, x)
         return self._told_apart(x, found[:, :-1]), found[:, -1]
 
     def _told_apart(self, x: Tensor, logits: Tensor) -> Tensor:
@@ -193,71 +194,49 @@ class KernelRidge(KernelMachine):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
-        spectrum = self._spectrum(x, self.gamma or self._best_gamma(x, y, groups))
-        strength, calibration, left_out = self._tune(spectrum, y, groups)
+        kernel, strength, self.left_out = None, self.strength or _TYPICAL_STRENGTH, x.new_empty(0)
+        if not self._needs_no_landmarks(x):
+            kernel, strength = self._tuned_kernel(x, y, groups)
+        is_exact = kernel is not None and len(kernel) == len(x)
+        trial = Trial(y, groups, self.balanced, x.device, len(x) if is_exact else _GROUPS_FOR_CALIBRATION)
+        system = self._system(x, y, kernel, trial.rows)
+        is_cheap = kernel is None or (not is_exact and len(kernel) <= _ROWS_FOR_TUNING)
+        if is_cheap and self.strength is None and len(trial.labels):
+            strength = trial.best_strength(system, strength)[0]
+
+        lower, strength = system.factor(strength)
+        weights = torch.cholesky_solve(system.targets, lower)
+        scores, labels = trial.left_out(system, lower, weights)
+        factor, offsets = calibrate(scores, labels, self.balanced)[:2] if len(labels) else (_TYPICAL_FACTOR, 0.0)
         self.chosen_strength, self._left_out_logits = (
-            x.new_tensor(strength),
-            left_out * calibration.factor + calibration.offsets,
+            x.new_full((), strength),
+            LeftOut(scores * factor + offsets, labels),
         )
-        weights = spectrum.to_weights @ (_projected(spectrum, y) / (spectrum.values[:, None] + strength))
-        return weights * calibration.factor, calibration.offsets
+        return weights * factor, offsets
 
-    def _best_gamma(self, x: Tensor, y: Tensor, groups: Tensor | None) -> float:
-        if self.kernel not in ("rbf", "chi2"):
-            return 1.0
-        rows, compared = self._place_landmarks(x, _ROWS_FOR_GAMMA)
+    def _tuned_kernel(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, float]:
+        """Place the landmarks. Return the kernel among them and a strength, both tuned on a sample of the rows."""
+        rows = sample_by_class(y, _ROWS_FOR_TUNING)
+        compared = self._place_landmarks(x[sent(rows, x.device)])
+        gamma, strength = self._tune(compared, y[rows], None if groups is None else groups[rows])
+        if len(x) > min(len(rows), self.landmarks):
+            compared = self._place_landmarks(sampled(x, self.landmarks))
+        if self.kernel != "linear":  # which keeps no landmarks
+            apart = None if groups is None else sent(sampled(groups, self.landmarks), x.device)
+            self.left_out = left_out_distances(self._distances(self.anchors, compared), apart)
+        return self._kernel_among_landmarks(compared, gamma), strength
 
-        def loss(gamma: float) -> float:
-            self._set_gamma(gamma, compared)
-            return self._tune(self._exact_spectrum(compared), y[rows], None if groups is None else groups[rows])[1].loss
-
-        return min(_GAMMAS if self.invariance is None and self.by_block is None else _NARROW_GAMMAS, key=loss)
-
-    def _tune(self, spectrum: Spectrum, y: Tensor, groups: Tensor | None) -> tuple[float, Calibration, Tensor]:
-        """The strength with the least left-out error, what calibrates its scores, and those of each row left out."""
-        projected = _projected(spectrum, y)
-        targets = spectrum.basis.new_zeros(len(y), projected.shape[1]).scatter_(1, y[:, None], 1)
-
-        has_classmates = y.bincount()[y] > 1  # any other row is wrong whenever it is left out, and tells nothing
-        if not has_classmates.any():
-            return self.strength or _UNTUNED_STRENGTH, Calibration(_UNTUNED_FACTOR, 0.0, 0.0), targets
-
-        def errors(strength: float) -> Tensor:
-            shrinkage = spectrum.values / (spectrum.values + strength)
-            residuals = targets - spectrum.basis @ (projected * shrinkage[:, None])
-            return left_out_errors(spectrum.basis, shrinkage, residuals, groups)[has_classmates]
-
-        labels = y[has_classmates]
-        weights = class_weights(labels)[labels, None] if self.balanced else 1.0
-        strength = self.strength or min(_STRENGTHS, key=lambda value: float((errors(value).square() * weights).sum()))
-        targets[has_classmates] -= errors(strength)
-        return strength, calibrate(targets[has_classmates], labels, self.balanced), targets
-
-
-def left_out_errors(basis: Tensor, shrinkage: Tensor, residuals: Tensor, groups: Tensor | None) -> Tensor:
-    """The error of each row under a fit without it, or without its group: ``(I - H)⁻¹ residuals``, where H is
-    the group's own block of the hat matrix ``basis @ diag(shrinkage) @ basis.T``.
-    """
-    if groups is None:
-        leverage = torch.cat([part.square() @ shrinkage for part in basis.split(ROWS_AT_ONCE)])
-        return residuals / (1 - leverage).clamp(min=1e-9)[:, None]
-    errors, sizes = torch.empty_like(residuals), groups.bincount()
-    in_order = groups.argsort(stable=True)
-    for size in sizes[sizes > 0].unique().tolist():  # groups of one size are solved together
-        for rows in in_order[sizes[groups[in_order]] == size].view(-1, size).split(ROWS_AT_ONCE // size + 1):
-            own = basis[rows] * shrinkage.sqrt()
-            if size <= own.shape[2]:
-                errors[rows] = torch.linalg.solve(_identity_minus(own @ own.mT), residuals[rows])
-            else:  # the same through the smaller matrix, by Woodbury's identity
-                inner = torch.linalg.solve(_identity_minus(own.mT @ own), own.mT @ residuals[rows])
-                errors[rows] = residuals[rows] + own @ inner
-    return errors
-
-
-def _identity_minus(squares: Tensor) -> Tensor:
-    return torch.eye(squares.shape[-1], dtype=squares.dtype, device=squares.device) - squares
-
-
-def _projected(spectrum: Spectrum, y: Tensor) -> Tensor:
-    """``basis.T`` times the one-hot classes."""
-    return spectrum.basis.new_zeros(int(y.max()) + 1, len(spectrum.values)).index_add_(0, y, spectrum.basis).T
+    def _tune(self, compared: Tensor, y: Tensor, groups: Tensor | None) -> tuple[float, float]:
+        """The gamma whose left-out probabilities are best, each with the strength of the least square error."""
+        gammas = _GAMMAS if self.invariance is None and self.by_block is None else _NARROW_GAMMAS
+        tried = [self.gamma] if self.gamma else gammas if self.kernel in ("rbf", "chi2") else [1.0]
+        y, strength = y.unique(return_inverse=True)[1], self.strength or _TYPICAL_STRENGTH
+        trial, found = Trial(y, groups, self.balanced, compared.device, len(y)), []
+        if not len(trial.labels) or (self.strength and len(tried) == 1):
+            return tried[0], strength
+        for gamma in tried:
+            system = KernelSystem.exact(self._kernel_among_landmarks(compared, gamma), y)
+            strength, left_out = trial.best_strength(system, strength, is_fixed=self.strength is not None)
+            found.append((calibrate(*left_out, self.balanced).loss, strength))
+        best = int(torch.stack([loss for loss, _ in found]).nan_to_num(torch.inf).argmin())
+        return tried[best], found[best][1]

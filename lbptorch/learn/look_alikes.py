@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lbptorch.functional.labels import sample_rows
+from lbptorch._utils.devices import CPU
+from lbptorch.functional.labels import class_sizes, class_sums, sampled, sent
 from lbptorch.learn.base import Fitted, Head
+from lbptorch.learn.leaving_out import LeftOut
 
 _OFTEN, _AT_LEAST = 0.2, 0.75  # of the rows of two classes, and in rows, that are taken for the other
 _FEWER = 3  # times as many errors
 _MOST_ROWS = 2048
 
-Judge = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # fits on rows, labels and groups; gives left-out logits
+Judge = Callable[[Tensor, Tensor, Tensor | None], LeftOut]  # fits on rows, labels and groups; gives left-out logits
 
 
 class LookAlikes(Fitted):
@@ -31,30 +33,32 @@ class LookAlikes(Fitted):
 
     @classmethod
     def among(
-        cls, x: Tensor, y: Tensor, groups: Tensor | None, left_out: Tensor, exact: Head, judge: Judge
+        cls, x: Tensor, y: Tensor, groups: Tensor | None, left_out: LeftOut, exact: Head, judge: Judge
     ) -> "LookAlikes | None":
         """Of the pairs that the invariant ``left_out`` logits confuse, those that ``exact`` does not; or None."""
-        is_scored = y.bincount()[y] > 1
-        errors, sizes = _confusions(left_out[is_scored], y[is_scored])
+        classes, labels = left_out.scores.shape[1], y.cpu()
+
+        def judged(rows: Tensor) -> LeftOut:
+            rows = sent(rows, x.device)
+            return judge(x[rows], y[rows], None if groups is None else groups[rows])
+
+        errors, sizes = _confusions(left_out, classes)
         is_confused = (errors >= _AT_LEAST) & (errors >= _OFTEN * sizes)
-        rows = (is_confused.any(1)[y] & is_scored).nonzero()[:, 0]
-        if not len(rows):
+        suspects = sampled(is_confused.any(1)[labels].nonzero()[:, 0], _MOST_ROWS)
+        if not len(suspects):
             return None
-        rows = rows[sample_rows(len(rows), _MOST_ROWS, x.device)]
-        logits = judge(x[rows], y[rows], None if groups is None else groups[rows])
-        is_scored = y[rows].bincount()[y[rows]] > 1
-        logits = F.pad(logits, (0, len(errors) - logits.shape[1]), value=-torch.inf)
-        exact_errors, exact_sizes = _confusions(logits[is_scored], y[rows][is_scored])
-        is_told = is_confused & (exact_sizes > 0) & (_FEWER * exact_errors * sizes <= errors * exact_sizes)
-        if not is_told.any():
+        exact_errors, exact_sizes = _confusions(judged(suspects), classes)
+        sets = _connected(is_confused & (exact_sizes > 0) & (_FEWER * exact_errors * sizes <= errors * exact_sizes))
+        if not sets:
             return None
-        found, sets = cls(exact), _connected(is_told)
-        found.members = torch.full((len(sets), max(map(len, sets))), len(errors), device=x.device)
-        found.set_of = torch.full((len(errors),), -1, device=x.device)
-        for number, classes in enumerate(sets):
-            found.members[number, : len(classes)], found.set_of[classes] = torch.tensor(classes), number
-        rows = (found.set_of[y] >= 0).nonzero()[:, 0]
-        judge(x[rows], y[rows], None if groups is None else groups[rows])
+        members = torch.full((len(sets), max(map(len, sets))), classes, device=CPU)
+        set_of = torch.full((classes,), -1, device=CPU)
+        for number, alike in enumerate(sets):
+            members[number, : len(alike)], set_of[alike] = torch.tensor(alike, device=CPU), number
+        if not torch.equal(rows := (set_of[labels] >= 0).nonzero()[:, 0], suspects):
+            judged(rows)
+        found = cls(exact)
+        found.members, found.set_of = sent(members, x.device), sent(set_of, x.device)
         found.template = x.new_empty(0, *x.shape[1:])
         return found
 
@@ -62,16 +66,16 @@ class LookAlikes(Fitted):
         def by_set(values: Tensor) -> Tensor:
             return F.pad(values, (0, 1), value=-torch.inf)[:, self.members].logsumexp(2)[:, self.set_of.clamp(min=0)]
 
-        exact = self.exact(x)
+        exact = self.exact._scores(x)  # the head that calls has checked x
         exact = F.pad(exact, (0, logits.shape[1] - exact.shape[1]))
         return torch.where(self.set_of >= 0, by_set(logits) + exact - by_set(exact), logits)
 
 
-def _confusions(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """For each pair of classes with rows: how many are expected to be taken for the other, and of how many."""
-    classes = logits.shape[1]
-    one_way = logits.new_zeros(classes, classes).index_add_(0, y, (logits - logits.gather(1, y[:, None])).sigmoid())
-    counts = y.bincount(minlength=classes)
+def _confusions(left_out: LeftOut, classes: int) -> tuple[Tensor, Tensor]:
+    """For each pair of classes, on the CPU: how many rows are expected to be taken for the other, and of how many."""
+    logits, y = F.pad(left_out.scores, (0, classes - left_out.scores.shape[1]), value=-torch.inf), left_out.labels
+    one_way = class_sums((logits - logits.gather(1, y[:, None])).sigmoid(), y, classes)
+    one_way, counts = one_way.cpu(), class_sizes(y, classes).cpu()
     is_pair = ((counts[:, None] > 0) & (counts > 0)).fill_diagonal_(False)
     return (one_way + one_way.T) * is_pair, (counts[:, None] + counts) * is_pair
 

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from lbptorch._utils.checks import check_choice, check_positive
 from lbptorch.functional.distance import shares
+from lbptorch.functional.labels import class_sums
 from lbptorch.learn.base import Head
+from lbptorch.learn.transforms import roots_of_shares
 
 _DEFAULT_SMOOTHING = {"gaussian": 1e-3, "multinomial": 1.0}
 _COUNTS_PER_HISTOGRAM = 2**14
@@ -52,7 +54,7 @@ class NaiveBayes(Head):
         rows, sizes = self._scaled(x), labels.bincount().double()
 
         def by_class(values: Tensor) -> Tensor:
-            return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, labels, values).double()
+            return class_sums(values, labels, len(sizes)).double()
 
         self.bias, sums = (sizes / len(x)).log(), by_class(rows)
         if self.kind == "multinomial":
@@ -76,4 +78,4 @@ class NaiveBayes(Head):
             raise ValueError(f"this {self.kind} NaiveBayes takes histograms, and a feature is negative")
         if self.kind == "multinomial" and self.scaling == "auto":
             return shares(x if x.ndim > 2 else x[:, None]).flatten(1).mul_(_COUNTS_PER_HISTOGRAM)
-        return (shares(x).sqrt() if self._takes_roots else x).flatten(1)
+        return (roots_of_shares(x) if self._takes_roots else x).flatten(1)

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from lbptorch._utils.checks import check_choice, check_count
-from lbptorch.functional.labels import group_numbers, sample_rows
+from lbptorch.functional.labels import group_numbers, sample_by_class
 from lbptorch.functional.scores import as_shares, histogram_scores, selection_curve, separation_scores
 from lbptorch.learn.base import Fitted
-from lbptorch.learn.transforms import Standardize
+from lbptorch.learn.transforms import Standardize, quick_root
 
 _SCORES = {"similarity": histogram_scores, "separation": separation_scores, "greedy": separation_scores}
 _ROWS_FOR_CURVE, _ROWS_FOR_GREEDY = 8000, 1000
@@ -51,7 +51,7 @@ class HistogramSelector(Fitted):
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         labels, count = self._required(y), self._most_kept(x.shape[1])
-        rows = _sample_by_class(labels, _ROWS_FOR_GREEDY if self.method == "greedy" else _ROWS_FOR_CURVE)
+        rows = sample_by_class(labels, _ROWS_FOR_GREEDY if self.method == "greedy" else _ROWS_FOR_CURVE)
         sample = x[rows], labels[rows]
         apart = None if groups is None else groups[rows]
 
@@ -75,35 +75,25 @@ class HistogramSelector(Fitted):
         return max(int(self.keep * total), 1) if self.keep < 1 else int(self.keep)
 
 
-def _sample_by_class(labels: Tensor, most: int) -> Tensor:
-    """At most ``most`` rows. With many classes only some are used, so that rows still have classmates."""
-    classes = labels.unique()
-    if len(labels) > most:
-        classes = classes[sample_rows(len(classes), most // 8, labels.device)]
-    rows = torch.isin(labels, classes).nonzero()[:, 0]
-    return rows[sample_rows(len(rows), most, labels.device)]
-
-
 def _greedy_ranking(x: Tensor, y: Tensor, groups: Tensor, count: int) -> Tensor:
     """Forward selection. A set is as good as the chance that a random near neighbour is a classmate, which,
     unlike accuracy, changes with every histogram. Distances are those that the heads use.
     """
-    roots = as_shares(x).sqrt()
+    roots = quick_root(as_shares(x))
     by_histogram = Standardize().fit(roots)(roots).transpose(0, 1)
     distances = torch.cdist(by_histogram, by_histogram).square_()
     means = distances.mean((1, 2))
     classmates = (y[:, None] == y).to(x.dtype)
     chosen_sum = torch.zeros_like(classmates).masked_fill_(groups[:, None] == groups, torch.inf)
-    chosen: list[int] = []
+    is_chosen, chosen, together = torch.zeros_like(means, dtype=torch.bool), [], 4 if x.is_cpu else 64
 
     for _ in range(count):
-        sharpness = _NEIGHBOUR_SHARPNESS / (means + means[chosen].sum()).clamp(min=1e-12)
+        sharpness = _NEIGHBOUR_SHARPNESS / (means + (means * is_chosen).sum()).clamp(min=1e-12)
         fitness = []
-        for candidates, factors in zip(distances.split(4), sharpness.split(4), strict=True):
+        for candidates, factors in zip(distances.split(together), sharpness.split(together), strict=True):
             near = (chosen_sum + candidates).mul_(-factors[:, None, None]).softmax(2)
             fitness.append((near.mul_(classmates).sum(2) + 0.01).log().mean(1))
-        scores = torch.cat(fitness)
-        scores[chosen] = -torch.inf
-        chosen.append(int(scores.argmax()))
-        chosen_sum += distances[chosen[-1]]
-    return torch.tensor(chosen, device=x.device)
+        chosen.append(best := torch.cat(fitness).masked_fill_(is_chosen, -torch.inf).argmax(0, keepdim=True))
+        is_chosen.index_fill_(0, best, True)
+        chosen_sum += distances[best][0]
+    return torch.cat(chosen)

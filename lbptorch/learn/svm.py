@@ -1,10 +1,19 @@
 """Support vector machines: one against the rest, with the squared hinge loss, all classes solved together."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from lbptorch._utils.checks import check_positive
+from lbptorch._utils.devices import CPU
+from lbptorch.functional.labels import sampled, sent
+from lbptorch.learn.base import rows_at_once
 from lbptorch.learn.kernel_machine import KernelMachine
+from lbptorch.learn.kernel_system import KernelSystem
+from lbptorch.learn.linear_algebra import inverse_of_lower, products
+
+Map = Callable[[Tensor], Tensor]
 
 _MOST_STEPS, _TOLERANCE, _RELAXATION = 1000, 2e-3, 1.8
 
@@ -17,8 +26,6 @@ class KernelSVM(KernelMachine):
     >>> KernelSVM("chi2").fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
     [0, 1, 2]
     """
-
-    precision = torch.float32  # the solver stops far short of it
 
     def __init__(
         self,
@@ -35,30 +42,28 @@ class KernelSVM(KernelMachine):
 
     def _solve(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, Tensor | float]:
         """Minimise ``b.T (K + I / 2C) b / 2 - signs.T b`` over ``signs * b >= 0``, the dual, by ADMM."""
-        spectrum = self._spectrum(x, self.gamma or 1.0)
-        basis, values = spectrum.basis.to(x.dtype), spectrum.values.to(x.dtype)
-        signs = x.new_full((len(y), int(y.max()) + 1), -1).scatter_(1, y[:, None], 1)
-        ridge = 1 / (2 * self.C)
-        penalty = 2.5 * float(((values.median() + ridge) * (values.mean() + ridge)).sqrt())
+        kernel = None
+        if not self._needs_no_landmarks(x):
+            kernel = self._kernel_among_landmarks(self._place_landmarks(sampled(x, self.landmarks)), self.gamma or 1.0)
+        system, ridge = self._system(x, y, kernel, torch.arange(len(x), device=CPU)), 1 / (2 * self.C)
+        penalty = _quick_penalty(system, ridge, len(x))
+        solve, to_weights = _solver(system, ridge + penalty)
 
-        # With a full basis, one product with the whole matrix is cheaper than two with its factors.
-        shrunk = basis * (values / (values + ridge + penalty))
-        whole = shrunk @ basis.T if len(basis) < 2 * len(values) else None
-
+        signs = x.new_full((len(y), int(y.max()) + 1), -1).scatter_(1, sent(y, x.device)[:, None], 1)
         feasible, dual = torch.zeros_like(signs), torch.zeros_like(signs)
-        enough = _TOLERANCE * signs.numel() ** 0.5
+        enough, next_check = _TOLERANCE * signs.numel() ** 0.5 / penalty, 5
         for step in range(1, _MOST_STEPS + 1):
-            pull = signs + penalty * (feasible - dual)
-            explained = shrunk @ (basis.T @ pull) if whole is None else whole @ pull
-            free = (pull - explained) / (ridge + penalty)
+            pull = signs.add(feasible - dual, alpha=penalty)
+            free = solve(pull)
             dual += torch.lerp(feasible, free, _RELAXATION)
             previous, feasible = feasible, (dual * signs).clamp_(min=0).mul_(signs)
             dual -= feasible
-            # Both residuals are in the units of the margin, which is 1.
-            if step % 5 == 0 and penalty * max((free - feasible).norm(), (feasible - previous).norm()) < enough:
-                break
+            if step == next_check:  # ever more rarely, since each check waits for a GPU
+                if (free - feasible).norm().maximum((feasible - previous).norm()) < enough:
+                    break
+                next_check += max(5, step // 4)
         # ``free`` has the right scores to within the tolerance; rounding it to ``feasible`` would disturb them.
-        return spectrum.to_weights.to(x.dtype) @ (basis.T @ pull / (values[:, None] + ridge + penalty)), 0.0
+        return to_weights(pull), 0.0
 
 
 class LinearSVM(KernelSVM):
@@ -66,3 +71,28 @@ class LinearSVM(KernelSVM):
 
     def __init__(self, C: float = 10.0, *, scaling: str = "auto", landmarks: int = 4096) -> None:
         super().__init__("linear", C=C, scaling=scaling, landmarks=landmarks)
+
+
+def _quick_penalty(system: KernelSystem, ridge: float, rows: int) -> float:
+    """ADMM's penalty, which affects only its speed: between the geometric and the plain mean of the eigenvalues."""
+    logs = system.factor(ridge)[0].diagonal().log()
+    if system.penalty is None:
+        mean = system.matrix.diagonal().mean()
+    else:
+        logs = logs - torch.linalg.cholesky_ex(system.penalty.double()).L.diagonal().log()
+        mean = system.penalty.diagonal().mean() * rows / len(logs)
+    return 2.5 * float(logs.mean().exp() * (mean + ridge).sqrt())
+
+
+def _solver(system: KernelSystem, strength: float) -> tuple[Map, Map]:
+    """Two maps of (rows, classes) values: to ``(K + strength I)⁻¹`` times them, and to the weights that this means."""
+    lower, strength = system.factor(strength)
+    if (features := system.features) is None:
+        inverse = products(inverse_of_lower(lower.to(system.matrix.dtype)).T)
+        return inverse.mm, inverse.mm
+    for part in features.split(rows_at_once(features)):  # in place, since this is the largest matrix
+        part.copy_(torch.linalg.solve_triangular(lower, part.T.double(), upper=False).T)
+    return (
+        lambda values: torch.addmm(values, features, features.T @ values, alpha=-1).div_(strength),
+        lambda values: torch.linalg.solve_triangular(lower.T, (features.T @ values).double(), upper=True),
+    )

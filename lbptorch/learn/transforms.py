@@ -7,12 +7,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lbptorch._utils.autodiff import may_have_gradient
 from lbptorch._utils.checks import check_count, check_number
 from lbptorch.functional.distance import as_features, shares
 from lbptorch.kernels.metrics import safe_root
-from lbptorch.learn.base import Fitted, Head
+from lbptorch.learn.base import Fitted, Head, rows_at_once
+from lbptorch.learn.linear_algebra import principal_axes
 
 ROWS_FOR_SCALING = 8192
+
+_FLOOR = 0.3
+
+
+def quick_root(values: Tensor) -> Tensor:
+    """The square root of values that are not negative, to within rounding. On some CPUs ``sqrt`` takes far longer."""
+    if torch.compiler.is_compiling() or may_have_gradient(values) or not values.is_cpu:
+        return safe_root(values)
+    return values.rsqrt().reciprocal_()
+
+
+def roots_of_shares(x: Tensor) -> Tensor:
+    return quick_root(shares(x))
 
 
 class Hellinger(Fitted):
@@ -29,7 +44,7 @@ class Hellinger(Fitted):
         x = as_features(x)
         if not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
             raise ValueError("the Hellinger map takes histograms, and a feature is negative")
-        return safe_root(shares(x))
+        return roots_of_shares(x)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         pass
@@ -44,20 +59,34 @@ class Standardize(Fitted):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, floor: float = 0.3) -> None:
+    def __init__(self, floor: float = _FLOOR) -> None:
         super().__init__("mean", "scale")
         check_number("floor", floor)
         self.floor = floor
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self._like_fitted(x) - self.mean).mul_(self.scale)
+        return self.unchecked(self._like_fitted(x))
+
+    def unchecked(self, x: Tensor) -> Tensor:
+        """As calling the module, for features that are known to be finite and in the fitted shape and dtype."""
+        return (x - self.mean).mul_(self.scale)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
-        self.mean = x.mean(0)
-        variance = torch.stack([(part - self.mean).square_().sum(0) for part in x.split(256)]).sum(0) / len(x)
-        padded = variance + self.floor * variance.sum() / variance.count_nonzero().clamp(min=1)
-        padded = padded.where(padded > 0, 1)
-        self.scale = (padded * (variance / padded).sum().clamp(min=1)).rsqrt()
+        self.mean, variance = mean_and_variance(x)
+        self.scale = evening_scale(variance, self.floor)
+
+
+def mean_and_variance(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Over the rows. On the CPU, ``torch.var_mean`` takes several times as long."""
+    mean = x.mean(0)
+    return mean, torch.stack([(part - mean).square_().sum(0) for part in x.split(rows_at_once(x))]).sum(0) / len(x)
+
+
+def evening_scale(variance: Tensor, floor: float = _FLOOR) -> Tensor:
+    """The factor that :class:`Standardize` gives each feature."""
+    padded = variance + floor * variance.sum() / variance.count_nonzero().clamp(min=1)
+    padded = padded.where(padded > 0, 1)
+    return (padded * (variance / padded).sum().clamp(min=1)).rsqrt()
 
 
 class PCAWhitening(Fitted):
@@ -82,14 +111,10 @@ class PCAWhitening(Fitted):
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         self.mean = x.flatten(1).mean(0)
-        centred = x.flatten(1) - self.mean
-        by_row = len(centred) < centred.shape[1]  # decompose the smaller of the two products
-        squares, vectors = torch.linalg.eigh((centred @ centred.T if by_row else centred.T @ centred).double())
-        count = min(max(int((squares > 1e-6 * squares[-1]).sum()), 1), self.dimensions)
-        squares, vectors = squares.flip(0)[:count].clamp(min=1e-30), vectors.flip(1)[:, :count].to(x.dtype)
-        axes = F.normalize(centred.T @ vectors, dim=0) if by_row else vectors
-        deviations = (squares / max(len(x) - 1, 1)).sqrt()
-        self.projection = (axes / (deviations**self.power).to(x.dtype)).contiguous()
+        axes, squares = principal_axes(x.flatten(1) - self.mean, self.dimensions)
+        count = max(int((squares > 1e-6 * squares[0]).sum()), 1)
+        deviations = (squares[:count].clamp(min=1e-30) / max(len(x) - 1, 1)).sqrt()
+        self.projection = (axes[:count].T / (deviations**self.power).to(x.dtype)).contiguous()
 
 
 class Pipeline(Head):

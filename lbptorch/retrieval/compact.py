@@ -11,7 +11,7 @@ from lbptorch._utils.devices import with_float64
 from lbptorch.functional.distance import Neighbours, as_features, pairwise_distance
 from lbptorch.functional.labels import Labels, as_labels, sample_rows
 from lbptorch.kernels.top_k import stable_order
-from lbptorch.learn.base import in_parts
+from lbptorch.learn.base import in_row_parts
 from lbptorch.learn.invariance import Invariance
 from lbptorch.learn.kernel_ridge import KernelRidge
 from lbptorch.learn.transforms import Hellinger, PCAWhitening, Pipeline, Standardize
@@ -81,7 +81,7 @@ class CompactIndex(Index):
         self.embedding.to(device)
 
     def _embed(self, x: Tensor) -> Tensor:
-        return in_parts(self.embedding, x)
+        return in_row_parts(self.embedding, x)
 
     def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
         if not self.expansion or len(self.gallery) <= 2 * self.expansion:

@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from lbptorch.functional.distance import Neighbours, paired_distance, pairwise_distance
+from lbptorch.functional.distance import Neighbours, paired_distance
+from lbptorch.functional.labels import class_sizes, class_sums, rows_by_label
+from lbptorch.kernels.search_ops import check_features, distances_op
 from lbptorch.retrieval.index import Exclude, Index
 
 PLANE_NAMES = ("green", "red", "blue", "yellow")
@@ -31,8 +33,7 @@ class LBPCWIndex(Index):
 
     def __init__(self, metric: str = "l1") -> None:
         super().__init__(metric)
-        for name in ("spreads", "planes", "class_weights"):
-            self.register_buffer(name, torch.empty(0))
+        self._declare("spreads", "planes", "class_weights")
 
     @property
     def plane_names(self) -> list[tuple[str, str]]:
@@ -44,7 +45,9 @@ class LBPCWIndex(Index):
 
     def fuse(self, x: Tensor, classes: Tensor | int) -> Tensor:
         """(N, 2, bins): the weighted planes of one class, or of a class per row."""
-        x = self._like_fitted(x)
+        return self._fused(self._like_fitted(x), classes)
+
+    def _fused(self, x: Tensor, classes: Tensor | int) -> Tensor:
         planes = self.planes[classes].expand(x.shape[0], 2)
         return x.take_along_dim(planes[:, :, None], dim=1) * self.class_weights[classes][..., None]
 
@@ -53,12 +56,10 @@ class LBPCWIndex(Index):
         if rows.ndim != 3 or rows.shape[1] != 4:
             raise ValueError(f"LBPCWIndex takes the (N, 4, bins) histograms of LBPNZ, got {tuple(rows.shape)}")
         super()._store(rows, labels)
-        spreads = rows.new_zeros(int(labels.max()) + 1, 4)
-        is_empty = torch.ones_like(spreads, dtype=torch.bool)
-        for label in labels.unique():
-            members = rows[labels == label]
-            spreads[label] = members.std(0, correction=int(len(members) > 1)).mean(1)
-            is_empty[label] = members.abs().sum((0, 2)) == 0
+        sizes = class_sizes(labels, self.class_count)[:, None, None]
+        deviations = rows - (class_sums(rows, labels, self.class_count) / sizes)[labels]
+        spreads = (class_sums(deviations.square_(), labels, self.class_count) / (sizes - 1).clamp(min=1)).sqrt().mean(2)
+        is_empty = class_sums(rows.abs().sum(2), labels, self.class_count) == 0
         relevant = spreads.masked_fill(is_empty, torch.inf).argmin(1)
         self.spreads, self.planes = spreads, torch.stack([relevant, relevant ^ 1], dim=1)
 
@@ -70,7 +71,10 @@ class LBPCWIndex(Index):
         self.class_weights = torch.stack([weight, 1 - weight], dim=1)
 
     def _search(self, rows: Tensor, k: int, exclude: Exclude) -> Neighbours:
-        fused = self.fuse(self.gallery, self.labels)
+        fused, by_class = self._fused(self.gallery, self.labels), []
+        if not torch.compiler.is_compiling():
+            check_features(rows, rows, None, self.metric)
+            by_class = list(zip(self.labels.unique().tolist(), rows_by_label(self.labels), strict=True))
 
         def distances(queries: Tensor) -> Tensor:
             if torch.compiler.is_compiling():  # a graph cannot loop over the classes, so it fuses for each row
@@ -78,9 +82,9 @@ class LBPCWIndex(Index):
                 pairs = own.flatten(0, 1), fused.expand_as(own).flatten(0, 1)
                 return paired_distance(*pairs, metric=self.metric).view(own.shape[:2])
             result = queries.new_empty(len(queries), len(fused))
-            for label in self.labels.unique().tolist():
-                members = self.labels == label
-                result[:, members] = pairwise_distance(self.fuse(queries, label), fused[members], metric=self.metric)
+            for label, members in by_class:
+                own = self._fused(queries, label).flatten(1)
+                result[:, members] = distances_op(own, fused[members].flatten(1), None, self.metric, "auto", False)
             return result
 
         return self._search_by(distances, rows, k, exclude)

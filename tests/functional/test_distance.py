@@ -7,7 +7,8 @@ from scipy.spatial.distance import cdist
 from torch.testing import assert_close
 
 from lbptorch import histogram_intersection, nearest, paired_distance, pairwise_distance
-from lbptorch.kernels import search_ops
+from lbptorch.kernels import screening, search_ops
+from lbptorch.kernels.cpu import partial_sums, rounded_l2
 from lbptorch.kernels.metrics import METRICS
 
 every_metric = pytest.mark.parametrize("metric", METRICS)
@@ -65,6 +66,31 @@ def test_nearest_is_exact_on_a_larger_gallery(metric, k, offset):
     assert torch.equal(hits.indices, expected.indices[:, :k])
     assert torch.equal(hits.distances, expected.values[:, :k])
     assert hits.distances[:, 0].eq(0).all()
+
+
+@pytest.mark.parametrize("metric", ["intersection", "l1", "l2", "chi2"])
+@pytest.mark.parametrize("scale", [1e-24, 1, 1e19])
+def test_screening_gives_the_hits_of_a_full_search(metric, scale, monkeypatch):
+    torch.set_num_threads(3)
+    monkeypatch.setattr(screening, "_LEAST_VALUES", 0)
+    monkeypatch.setattr(partial_sums, "_TERMS_WORTH_A_THREAD", 0)
+    centres = random_histograms(30, 601) * (0.5 + torch.rand(30, 1))
+    gallery = (centres[torch.randint(30, (1000,))] + 1e-4 * torch.rand(1000, 601) * torch.rand(1000, 1)) * scale
+    gallery[600:640], gallery[1], gallery[2] = gallery[0], 0, gallery[2] * 1000
+    expected = pairwise_distance(gallery[:37], gallery, metric=metric).sort(dim=1, stable=True)
+    for rows in (slice(0, 2), slice(2, 4), slice(4, 5), slice(0, 37)):
+        hits = nearest(gallery[rows], gallery, 5, metric=metric)
+        assert torch.equal(hits.indices, expected.indices[rows, :5])
+        assert torch.equal(hits.distances, expected.values[rows, :5])
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(1, torch.float32), (2, torch.float64), (777, torch.float32)])
+def test_rounded_rows_bound_l2_closely_from_below(width, dtype):
+    x, y = torch.randn(19, width, dtype=dtype) + 100, torch.randn(70, width, dtype=dtype) + 100
+    y[0] = x[0]
+    bounds, rows = rounded_l2.least_bounds(x, y, 70)
+    gaps = torch.from_numpy(cdist(x.double(), y.double())).gather(1, rows) - bounds
+    assert 0 <= gaps.min() <= gaps.max() < 0.01 * width**0.5
 
 
 def test_empty_sides(backend, device):

@@ -55,7 +55,7 @@ def test_every_form_of_the_images_gives_the_same(detector):
 def test_distances_are_those_of_a_gaussian_for_each_histogram():
     cells = [torch.multinomial(torch.tensor([6.0, 3, 1]), 4 * 5 * 64, True).view(1, 4, 5, 64) for _ in range(3)]
     cells = [torch.nn.functional.one_hot(one).sum(3).float() for one in cells]
-    (windows := GoodWindows((1, 1), None)).fit(cells, torch.device("cpu"))
+    (windows := GoodWindows((1, 1), None)).fit([one[None] for one in cells])
     roots = np.sqrt(torch.cat(cells).flatten(1, 2).numpy())
     rows = (roots - roots.mean(1, keepdims=True)).reshape(-1, 3)
     inverse = np.linalg.inv(np.cov(rows.T, bias=True) + 0.15 * np.eye(3))

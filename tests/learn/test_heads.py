@@ -6,12 +6,17 @@ import torch
 from samples import class_histograms
 from sklearn import naive_bayes, svm
 from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsClassifier
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 import lbptorch as lbp
-from lbptorch.learn.kernel_ridge import left_out_errors
+from lbptorch.learn.blocks import _LeftOutErrors
+from lbptorch.learn.calibration import calibrate
+from lbptorch.learn.kernel_system import KernelSystem
+from lbptorch.learn.leaving_out import STRENGTHS, Trial
 
 
 def accuracy(predicted, labels):
@@ -52,16 +57,66 @@ def test_kernel_ridge_is_the_textbook_solution_times_one_factor():
     np.testing.assert_allclose(ours / ours[0, 0], theirs / theirs[0, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize("groups", [None, torch.arange(12) // 2, torch.arange(12) % 2], ids=["rows", "pairs", "halves"])
-def test_closed_form_leaving_out_equals_fitting_again(groups):
-    x, targets = torch.randn(12, 4).double(), torch.randn(12, 2).double()
-    basis, roots, _ = torch.linalg.svd(x, full_matrices=False)
-    shrinkage = roots**2 / (roots**2 + 0.5)
-    errors = left_out_errors(basis, shrinkage, targets - basis * shrinkage @ basis.T @ targets, groups)
-    for row, group in enumerate(numbers := torch.arange(12) if groups is None else groups):
-        rest, goal = x[numbers != group], targets[numbers != group]
-        weights = torch.linalg.solve(rest.T @ rest + 0.5 * torch.eye(4), rest.T @ goal)
-        assert_close(errors[row], targets[row] - x[row] @ weights)
+@pytest.mark.parametrize("is_exact", [True, False], ids=["exact", "projected"])
+@pytest.mark.parametrize("group_size", [None, 7, 280], ids=["rows", "small groups", "large groups"])
+def test_closed_form_leaving_out_equals_fitting_again(group_size, is_exact):
+    x, y, rows = torch.randn(600, 4).double(), torch.arange(600) % 3, torch.arange(600)
+    groups = torch.randperm(600) // (group_size or 1)
+    trial = Trial(y, groups if group_size else None, False, x.device, 600 if is_exact else 40)
+    system = KernelSystem.exact(x @ x.T, y) if is_exact else KernelSystem.projected([(rows, x)], y, trial.rows, None)
+    found = trial.best_strength(system, 0.5, is_fixed=True)[1]
+    assert torch.equal(found.labels, y[trial.rows])
+    for row, scores in zip(trial.rows[::20], found.scores[::20], strict=True):
+        rest = groups != groups[row]
+        theirs = Ridge(0.5, fit_intercept=False).fit(x[rest].numpy(), np.eye(3)[y[rest]])
+        np.testing.assert_allclose(scores, theirs.predict(x[row, None].numpy())[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("noise", [0.5, 3, 30])
+def test_the_chosen_strength_is_scikit_learns(noise):
+    x, y = class_histograms(40, noise=noise)
+    x = x.flatten(1).double() * 3
+    theirs = RidgeCV(STRENGTHS, fit_intercept=False).fit(np.pad(x, [(0, 0), (0, 1)], constant_values=1), np.eye(3)[y])
+    assert lbp.KernelRidge("linear", scaling="none").fit(x, y).chosen_strength == theirs.alpha_
+
+
+def test_landmarks_give_the_nystroem_solution():
+    x, y = class_histograms(300, noise=4)
+    x = x.flatten(1).double()
+    head = lbp.KernelRidge(strength=0.1, scaling="none", landmarks=40).fit(x, y)
+    among, kernel = (rbf_kernel(rows, head.anchors, gamma=head.sharpness.item()) + 1 for rows in (head.anchors, x))
+    theirs = kernel @ np.linalg.solve(kernel.T @ kernel + 0.1 * among, kernel.T @ np.eye(3)[y])
+    ours = head.undoubted_scores(x).numpy()
+    np.testing.assert_allclose(ours * theirs.sum() / ours.sum(), theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("landmarks", [4096, 50])
+@pytest.mark.parametrize("kind", [lbp.KernelRidge, lbp.KernelSVM])
+@pytest.mark.parametrize(("kernel", "scale"), [("rbf", 1), ("linear", 1e5)])
+def test_rounding_in_a_singular_kernel_does_not_stop_a_fit(kind, kernel, scale, landmarks):
+    x, y = class_histograms(2)
+    x, y, weak = x.repeat(10, 1, 1) * scale, y.repeat(10), {"strength": 1e-14} if kind is lbp.KernelRidge else {}
+    assert torch.equal(kind(kernel, scaling="none", landmarks=landmarks, **weak).fit(x, y).predict(x), y)
+
+
+def test_features_that_overflow_the_kernel_are_refused():
+    x, y = class_histograms(4)
+    with pytest.raises(ValueError, match="too large for this kernel"):
+        lbp.KernelRidge(scaling="none").fit(x * 1e30, y)
+
+
+@pytest.mark.parametrize("groups", [None, torch.arange(6) // 2], ids=["rows", "pairs"])
+def test_the_gradient_of_left_out_errors(groups):
+    rows, targets = torch.randn(6, 9, dtype=torch.float64, requires_grad=True), torch.randn(6, 2).double()
+    assert torch.autograd.gradcheck(lambda rows: _LeftOutErrors.apply(rows @ rows.T, targets, groups), rows)
+
+
+@pytest.mark.parametrize("sharpness", [0.01, 0.7, 3, 20, 1000])
+def test_calibration_finds_the_best_factor(sharpness):
+    scores, factors = torch.randn(300, 4), torch.logspace(-1, 2, 46)
+    y = (scores * sharpness).softmax(1).multinomial(1)[:, 0]
+    losses = torch.stack([F.cross_entropy(scores * factor, y, label_smoothing=1 / 302) for factor in factors])
+    assert_close(calibrate(scores, y, False).loss, losses.min())
 
 
 @pytest.mark.parametrize("landmarks", [4096, 100])
@@ -78,6 +133,24 @@ def test_pca_whitening_is_scikit_learns(shape):
     x = torch.randn(shape).double()
     ours = lbp.PCAWhitening(5, power=1, normalize=False).fit(x)(x)
     np.testing.assert_allclose(ours.abs(), np.abs(PCA(5, whiten=True, svd_solver="full").fit_transform(x)), atol=1e-8)
+
+
+@pytest.mark.parametrize(("decay", "tolerance"), [(1, 1e-4), (0.3, 2e-3), (0, 0.02)])
+def test_pca_whitening_of_a_large_matrix_is_near_the_exact_one_and_repeatable(decay, tolerance):
+    x, state = torch.randn(500, 450) / torch.arange(1, 451) ** decay, torch.get_rng_state()
+    ours = lbp.PCAWhitening(32, power=0, normalize=False).fit(x)(x)
+    exact = PCA(32, svd_solver="full").fit(x.double()).explained_variance_
+    np.testing.assert_allclose(ours.T.cov().diagonal(), exact, rtol=tolerance)
+    assert_close(ours.T.corrcoef(), torch.eye(32), atol=1e-3, rtol=0)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.equal(lbp.PCAWhitening(32, power=0, normalize=False).fit(x)(x), ours)
+
+
+@pytest.mark.parametrize(("rank", "kept"), [(0, 1), (5, 5), (20, 20)])
+def test_pca_whitening_of_a_large_matrix_keeps_only_what_the_rows_span(rank, kept):
+    x = torch.randn(400, rank) @ torch.randn(rank, 350)
+    found = lbp.PCAWhitening(32, power=1, normalize=False).fit(x)(x)
+    assert_close(found.T @ found / 399, torch.eye(kept) * (rank > 0), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["wang1k", "Outex_TC_00013"])

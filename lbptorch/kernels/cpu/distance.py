@@ -13,16 +13,15 @@ from torch import Tensor
 from lbptorch._utils.once import once
 from lbptorch.kernels.cpu.gather import copy_row
 from lbptorch.kernels.cpu.runtime import Array, helper, kernel
-from lbptorch.kernels.cpu.terms import TERMS, term_part
+from lbptorch.kernels.cpu.terms import NUDGE, TERMS, term_part
 from lbptorch.kernels.cpu.threads import run_in_slices
 
 _BINS_AT_ONCE = 1152  # four rows of this length stay in the first-level cache,
 _ROWS_AT_ONCE = 48  # and this many in the second
 _TERMS_WORTH_A_THREAD = 2**22
 
-# Two fractions share one division, so their denominators are multiplied. A nudge keeps the product above
-# zero; it is lost in rounding for values in the safe range, and other values are summed in float64.
-_NUDGE = {torch.float32: 2e-19, torch.float64: 2e-154}
+# Two fractions share one division, so their denominators are multiplied. The nudge that keeps the product above
+# zero is lost in rounding for values in this range, and other values are summed in float64.
 _SAFE_RANGE = np.float32(1e-12), np.float32(1e9)
 
 Row = tuple[Array, float]  # the bins, and what is added to a denominator
@@ -35,7 +34,7 @@ def pair_sums(x: Tensor, y: Tensor, weights: Tensor | None, term: str) -> Tensor
     factors = None if weights is None else weights.numpy()
     if factors is None and term == "absolute":
         factors = np.ones(x.shape[1], dtype)  # moves the additions to the multiply-add units, which are idle
-    offsets = [(r.mean(1) if term == "extended_canberra" else np.zeros(len(r), dtype)) + _NUDGE[x.dtype] for r in rows]
+    offsets = [(r.mean(1) if term == "extended_canberra" else np.zeros(len(r), dtype)) + NUDGE[x.dtype] for r in rows]
 
     sums, sum_panels, safe = np.zeros((len(x), len(y)), dtype), _kernel(term), []
     panels = -(-len(x) // _ROWS_AT_ONCE) * -(-len(y) // _ROWS_AT_ONCE)

@@ -18,12 +18,12 @@ def least(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return reference.least(values, k)
     rows = values.contiguous().numpy()
     best, columns = np.empty((len(rows), k), rows.dtype), np.empty((len(rows), k), np.int64)
-    run_in_slices(lambda start, stop: _insert(rows, start, stop, best, columns), len(rows), 2**18 // rows.shape[1])
+    run_in_slices(lambda start, stop: _select(rows, start, stop, best, columns), len(rows), 2**18 // rows.shape[1])
     return torch.from_numpy(best), torch.from_numpy(columns)
 
 
 @kernel
-def _insert(rows: Array, start: int, stop: int, all_best: Array, all_columns: Array) -> None:
+def _select(rows: Array, start: int, stop: int, all_best: Array, all_columns: Array) -> None:
     k = all_best.shape[1]
     for row in range(start, stop):
         values, best, columns, worst = rows[row], all_best[row], all_columns[row], rows[row, 0]
@@ -33,12 +33,18 @@ def _insert(rows: Array, start: int, stop: int, all_best: Array, all_columns: Ar
             for column in range(first, min(first + _BLOCK, len(values))):
                 value = values[uint64(column)]
                 if column < k or value < worst:
-                    place = uint64(min(column, k - 1))
-                    while place and value < best[place - uint64(1)]:
-                        best[place], columns[place] = best[place - uint64(1)], columns[place - uint64(1)]
-                        place -= uint64(1)
-                    best[place], columns[place] = value, column
+                    insert(best, columns, min(column, k - 1), value, column)
                     worst = best[k - 1]
+
+
+@helper(forceinline=True)
+def insert(best: Array, columns: Array, last: int, value: float, column: int) -> None:
+    """Put a value among the rising ``best``, after its equals, in place of the one at ``last``."""
+    place = uint64(last)
+    while place and value < best[place - uint64(1)]:
+        best[place], columns[place] = best[place - uint64(1)], columns[place - uint64(1)]
+        place -= uint64(1)
+    best[place], columns[place] = value, column
 
 
 @helper(forceinline=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import torch
 from numba import types
 from numba.extending import intrinsic
 
@@ -14,12 +15,14 @@ from lbptorch.kernels.cpu.runtime import helper
 # keeps it above zero, and in extended Canberra holds the row's mean.
 TERMS: dict[str, tuple[Callable[..., float], Callable[..., float] | None]] = {
     "minimum": (lambda a, b: least_magnitude(a, b), None),
+    "excess": (lambda a, b: a - least_magnitude(a, b), None),
     "absolute": (lambda a, b: abs(a - b), None),
     "squared": (lambda a, b: (a - b) * (a - b), None),
     "chi2": (lambda a, b: (a - b) * (a - b), lambda a, b, m, n: a + m + b),
     "canberra": (lambda a, b: abs(a - b), lambda a, b, m, n: abs(a) + m + abs(b)),
     "extended_canberra": (lambda a, b: abs(a - b), lambda a, b, m, n: a + m + (b + n)),
 }
+NUDGE = {torch.float32: 2e-19, torch.float64: 2e-154}  # the least offset; its square is still above zero
 
 
 @intrinsic(prefer_literal=True)
