@@ -1,21 +1,33 @@
 """Heads, transforms and selection, beside scikit-learn."""
 
+import time
+from collections.abc import Iterator
 from functools import partial
 
 import torch
-from sklearn import decomposition, kernel_ridge, naive_bayes, neighbors, preprocessing, svm
+from sklearn import decomposition, kernel_ridge, model_selection, naive_bayes, neighbors, preprocessing, svm
 from sklearn.metrics.pairwise import additive_chi2_kernel
+from torch import Tensor
 
 import lbptorch as lbp
-from benchmarks.measure import DATA, heading, natural, peak_megabytes, race, race_heading, row, seconds
+from benchmarks.measure import DATA, Call, heading, natural, peak_megabytes, race, race_heading, row, seconds
+from lbptorch.learn.leaving_out import STRENGTHS
+
+
+def _labelled_sets() -> Iterator[tuple[str, Tensor, Tensor, Tensor, Tensor]]:
+    """The name, the training histograms and labels, and the test ones. The first set needs no files."""
+    x, y = lbp.LBPHistogram()(natural(1200, 24, 24)), torch.arange(1200) % 6  # the photo that a crop is from
+    yield "crops of six photos", x[:600], y[:600], x[600:], y[600:]
+    for name in ("Outex_TC_00013", "wang1k") if DATA else ():
+        parts = map(lbp.open_dataset(DATA / name).part, ("train", "test"))
+        (x, y), (queries, truth) = ((lbp.describe_collection(part, lbp.LBPHistogram()), part.labels) for part in parts)
+        yield name, x.cpu(), y, queries.cpu(), truth
 
 
 def heads(device: str) -> None:
     """scikit-learn gets square roots, counts or a kernel matrix, as suits it; making them counts as fitting."""
     heading("Heads on nine RGB histograms", "data", "head", "accuracy", "fit, ms", "MB", "scikit-learn", "fit, ms")
-    for name in ("Outex_TC_00013", "wang1k") if DATA else ():
-        parts = map(lbp.open_dataset(DATA / name).part, ("train", "test"))
-        (x, y), (queries, truth) = ((lbp.describe_collection(part, lbp.LBPHistogram()), part.labels) for part in parts)
+    for name, x, y, queries, truth in _labelled_sets():
         flat = x.flatten(1).numpy()
         mean_chi2 = -additive_chi2_kernel(flat[::10]).mean()
 
@@ -67,3 +79,34 @@ def transforms(device: str) -> None:
     ]:
         race(type(module).__name__, len(x), partial(fit_and_apply, module), {peer: (len(x), call)})
     race("histogram_scores", len(x), partial(lbp.histogram_scores, x, y), {"torch.cdist": (len(x), similarity)})
+
+    # Each setting is scored on three folds, where lbptorch scores it by leave-one-out.
+    some, gammas = slice(0, 500), [share / (2 * flat.var(0).sum()) for share in (0.25, 0.5, 1)]
+    grid = model_selection.GridSearchCV(ridge, {"alpha": STRENGTHS, "gamma": gammas}, cv=3)
+    peer = {
+        "scikit-learn, the same 24 settings": (500, lambda: grid.fit(flat[some], targets[some]).predict(flat[some]))
+    }
+    race("KernelRidge, 500 rows", 500, lambda: lbp.KernelRidge().fit(x[some], y[some])(x[some]), peer)
+    _scaling(device)
+
+
+def _scaling(device: str) -> None:
+    """Each is run once, after a small fit that compiles the kernels."""
+    heading("Ten times the rows, in 6 classes", "fit", "2,000, seconds", "20,000, seconds", "ratio")
+    images, y = natural(20_000, 128, 128).to(device), torch.arange(20_000) % 6
+    x = lbp.LBPHistogram()(images)
+    for name, fit in [
+        ("ImageClassifier, on images of 128 × 128", lambda count: lbp.ImageClassifier().fit(images[:count], y[:count])),
+        ("KernelRidge, on nine histograms", lambda count: lbp.KernelRidge().fit(x[:count], y[:count])),
+        ("PCAWhitening, the same", lambda count: lbp.PCAWhitening().fit(x[:count])),
+    ]:
+        _, few, many = (_seconds_once(partial(fit, count)) for count in (60, 2000, 20_000))
+        row(name, few, many, f"{many / few:.3g}×")
+
+
+def _seconds_once(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start

@@ -44,6 +44,7 @@ def against_peers(device: str) -> None:
         ),
         ("intersection", queries[:1], faiss_search("L1", queries[:1]) or cdist(1, queries[:1])),
         ("l1", queries, faiss_search("L1", queries[:200]) or cdist(1, queries)),
+        ("l1", queries[:1], faiss_search("L1", queries[:1]) or cdist(1, queries[:1])),
         ("l2", queries, faiss_search("L2", queries) or cdist(2, queries)),
         ("l2", queries[:1], faiss_search("L2", queries[:1]) or cdist(2, queries[:1])),
         ("chi2", queries[:300], chi2(few)),

@@ -14,7 +14,7 @@ from lbptorch.functional.labels import sampled, sent
 from lbptorch.learn.base import Fitted
 from lbptorch.learn.calibration import balancing_weights, unsure_losses
 from lbptorch.learn.leaving_out import solve_by_group
-from lbptorch.learn.linear_algebra import inverse_of_lower, products, square_distances_among
+from lbptorch.learn.linear_algebra import cholesky_, inverse_of_lower, products, square_distances_among
 from lbptorch.learn.transforms import ROWS_FOR_SCALING, evening_scale, mean_and_variance, quick_root
 
 _MOST_ROWS, _MOST_DISTANCES = 1000, 2**27
@@ -44,10 +44,10 @@ class WeightedBlocks(Fitted):
         return self.unchecked(self._like_fitted(x))
 
     def unchecked(self, x: Tensor) -> Tensor:
-        return (self._roots(x) - self.mean).mul_(self.scale)
+        return self._roots(x).sub_(self.mean).mul_(self.scale)
 
     def _roots(self, x: Tensor) -> Tensor:
-        roots = quick_root(shares(x).clamp(min=0)).flatten(1)
+        roots = quick_root(shares(x).clamp(min=0), overwrite=True).flatten(1)
         return roots if self._is_all_rooted else torch.where(self.rooted, roots, x.flatten(1))
 
     def _note_constants(self) -> None:
@@ -123,7 +123,7 @@ class _LeftOutErrors(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, padded: Tensor, targets: Tensor, groups: Tensor | None) -> Tensor:
-        inverse = products(inverse_of_lower(torch.linalg.cholesky_ex(padded).L).T)
+        inverse = products(inverse_of_lower(cholesky_(padded.clone())[0]).T)
         weights = inverse @ targets
         errors = _divided(weights, inverse, groups)
         context.found = inverse, weights, errors.clone(), groups

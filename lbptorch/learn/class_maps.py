@@ -20,7 +20,7 @@ Side = int | Sequence[int]
 _TILE, _VALUES_IN_A_TILE = 2048, 2**23  # pixels a side, and bins of all its cells
 _CROPS_A_SIDE = 8
 _MOST_STRIDES = 32  # in a window; with more, the cells of even one would take much memory
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 2048
 
 
 @torch.no_grad()

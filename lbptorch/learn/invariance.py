@@ -55,7 +55,11 @@ class Invariance(Fitted):
         return found
 
     def forward(self, rows: Tensor) -> Tensor:
-        return torch.addmm(rows, rows @ self.directions.T * self.shrinkage, self.directions, alpha=-1)
+        return self.along(self.directions, rows)
+
+    def along(self, directions: Tensor, rows: Tensor) -> Tensor:
+        """Shrink rows that have other columns, given its ``directions`` in those."""
+        return torch.addmm(rows, rows @ directions.T * self.shrinkage, directions, alpha=-1)
 
 
 def _leading_directions(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:

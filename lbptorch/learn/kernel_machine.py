@@ -1,21 +1,25 @@
 """What kernel ridge regression and the SVMs share: scaling, kernels and landmarks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lbptorch._utils.autodiff import may_have_gradient
 from lbptorch._utils.checks import check_choice, check_count, check_positive
 from lbptorch._utils.devices import CPU
 from lbptorch.functional.distance import histogram_intersection, pairwise_distance, shares
 from lbptorch.functional.labels import sample_rows, sampled, sent
 from lbptorch.learn.base import Head, in_row_parts, rows_at_once
+from lbptorch.learn.invariance import Invariance
 from lbptorch.learn.kernel_system import KernelSystem
-from lbptorch.learn.linear_algebra import products, square_distances, square_distances_among
+from lbptorch.learn.linear_algebra import narrowing, products, square_distances, square_distances_among
 from lbptorch.learn.transforms import ROWS_FOR_SCALING, Hellinger, Standardize, roots_of_shares
 
 KERNELS = ("rbf", "linear", "intersection", "chi2")
+
+_ROWS_WORTH_NARROWING = 256
 
 
 class KernelMachine(Head):
@@ -40,13 +44,15 @@ class KernelMachine(Head):
             check_positive("gamma", gamma)
         self.kernel, self.gamma, self.scaling, self.landmarks = kernel, gamma, scaling, landmarks
         self.hellinger, self.standardize = Hellinger(), Standardize()  # saved models hold the state of both
+        self.invariance: Invariance | None = None  # only a KernelRidge fits one
 
     @property
     def _standardizes(self) -> bool:
         return self.scaling == "auto" and self.kernel in ("rbf", "linear")
 
     def _scores(self, x: Tensor) -> Tensor:
-        return in_row_parts(lambda part: self._expand(self._scaled(part)) @ self.weights, x) + self.bias
+        expand = self._expansion(x)
+        return in_row_parts(lambda part: expand(part) @ self.weights, x) + self.bias
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         labels = self._required(y)
@@ -74,26 +80,49 @@ class KernelMachine(Head):
         """Weights on the landmarks, and offsets of the scores. ``y`` has no gaps; it and ``groups`` are on the CPU."""
         raise NotImplementedError
 
-    def _scaled(self, x: Tensor) -> Tensor:
-        """Flat rows for the kernel, from features that have been checked."""
+    def _rescaled(self, x: Tensor) -> Tensor:
+        """Flat rows, from features that have been checked."""
         if self._standardizes:
-            return self.standardize.unchecked(roots_of_shares(x) if self._takes_roots else x).flatten(1)
+            mean, scale = self.standardize.mean, self.standardize.scale
+            return (roots_of_shares(x).sub_(mean) if self._takes_roots else x - mean).mul_(scale).flatten(1)
         return x.flatten(1) if self.scaling == "none" else shares(x).flatten(1) / (x.shape[1] if x.ndim > 2 else 1)
 
-    def _expand(self, rows: Tensor) -> Tensor:
-        """The kernel of each row against the landmarks; without any, the row itself and a 1."""
-        return self._to_kernel(self._compare(rows)) if len(self.anchors) else F.pad(rows, (0, 1), value=1)
+    def _scaled(self, x: Tensor) -> Tensor:
+        """The rows that the kernel takes."""
+        return self._rescaled(x) if self.invariance is None else self.invariance(self._rescaled(x))
 
-    def _compare(self, rows: Tensor) -> Tensor:
-        """With each landmark: a distance for the exponential kernels, and a similarity for the others."""
+    def _expansion(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        """For parts of ``x``: the kernel of each row against the landmarks, or without any, the row and a 1."""
+        if not len(self.anchors):
+            return lambda part: F.pad(self._scaled(part), (0, 1), value=1)
+        compare = self._comparison(x)
+        return lambda part: self._to_kernel(compare(part)[1])
+
+    def _comparison(self, x: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """For parts of ``x``: the scaled rows, and how they compare with the landmarks."""
+        invariance, anchors, scaled = self.invariance, self.anchors, self._scaled
+        is_plain = x.is_cpu and not torch.compiler.is_compiling() and not may_have_gradient(x)
+        if self.kernel == "rbf" and is_plain and len(x) >= _ROWS_WORTH_NARROWING:
+            fixed = [anchors] if invariance is None else [anchors, invariance.directions]
+            narrow = narrowing(*fixed)
+            anchors, *directions = map(narrow, fixed)
+
+            def scaled(x: Tensor) -> Tensor:
+                rows = narrow(self._rescaled(x))
+                return rows if invariance is None else invariance.along(directions[0], rows)
+
+        return lambda part: (rows := scaled(part), self._compare(rows, anchors))
+
+    def _compare(self, rows: Tensor, anchors: Tensor) -> Tensor:
+        """A distance for the exponential kernels, and a similarity for the others."""
         if self.kernel == "intersection":
-            return histogram_intersection(rows, self.anchors)
+            return histogram_intersection(rows, anchors)
         if self.kernel == "chi2":
-            return pairwise_distance(rows, self.anchors, metric="chi2")
+            return pairwise_distance(rows, anchors, metric="chi2")
         if self.kernel == "linear":
-            return rows @ self.anchors.T
-        own, theirs = (torch.linalg.vector_norm(side, dim=1).square() for side in (rows, self.anchors))
-        return square_distances(rows @ self.anchors.T, own, theirs)
+            return rows @ anchors.T
+        own, theirs = (torch.linalg.vector_norm(side, dim=1).square() for side in (rows, anchors))
+        return square_distances(rows @ anchors.T, own, theirs)
 
     def _distances(self, rows: Tensor, compared: Tensor) -> Tensor:
         """The distance from each row to each landmark, given what :meth:`_compare` made of them."""
@@ -108,8 +137,9 @@ class KernelMachine(Head):
         """Make these rows the landmarks, and compare them with each other."""
         self.anchors = in_row_parts(self._scaled, x)
         if self.kernel in ("intersection", "chi2"):
-            return self._compare(self.anchors)
-        return products(self.anchors) if self.kernel == "linear" else square_distances_among(self.anchors)
+            return self._compare(self.anchors, self.anchors)
+        rows = narrowing(self.anchors)(self.anchors) if x.is_cpu else self.anchors
+        return products(rows) if self.kernel == "linear" else square_distances_among(rows)
 
     def _kernel_among_landmarks(self, compared: Tensor, gamma: float) -> Tensor:
         """Also sets the kernel's width, to ``gamma`` over the mean distance between landmarks."""
@@ -130,8 +160,9 @@ class KernelMachine(Head):
             if kernel is not None:
                 is_left[landmarks := sample_rows(len(x), self.landmarks, CPU)] = False
                 yield from zip(landmarks.split(rows_at_once(x)), kernel.split(rows_at_once(x)), strict=True)
+            expand = self._expansion(x)
             for rows in is_left.nonzero()[:, 0].split(rows_at_once(x)):
-                yield rows, self._expand(self._scaled(x[sent(rows, x.device)]))
+                yield rows, expand(x[sent(rows, x.device)])
 
         if kernel is None:
             self.anchors = x.new_empty(0)

@@ -15,6 +15,7 @@ from lbptorch.learn.invariance import Invariance
 from lbptorch.learn.kernel_machine import KernelMachine
 from lbptorch.learn.kernel_system import KernelSystem
 from lbptorch.learn.leaving_out import LeftOut, Trial
+from lbptorch.learn.linear_algebra import solve_with
 from lbptorch.learn.look_alikes import LookAlikes
 from lbptorch.learn.novelty import doubted, left_out_distances, novelty
 from lbptorch.learn.transforms import ROWS_FOR_SCALING
@@ -75,7 +76,6 @@ class KernelRidge(KernelMachine):
             raise ValueError(f"blocks need kernel='rbf' and scaling='auto', got {kernel!r} and {scaling!r}")
         self.blocks = None if blocks is None else tuple(blocks)
         self.by_block = None if blocks is None else WeightedBlocks(blocks)
-        self.invariance: Invariance | None = None
         self.look_alikes: LookAlikes | None = None
         self._left_out_logits: LeftOut | None = None  # only during a fit
 
@@ -158,11 +158,10 @@ class KernelRidge(KernelMachine):
         if self._changes is not None:
             self._check_values(self._changes)
             sample = sampled(x, ROWS_FOR_SCALING), sampled(y, ROWS_FOR_SCALING)
-            self.invariance = Invariance.of(self._changes, self._scaled, *sample)
+            self.invariance = Invariance.of(self._changes, self._rescaled, *sample)
 
-    def _scaled(self, x: Tensor) -> Tensor:
-        rows = super()._scaled(x) if self.by_block is None else self.by_block.unchecked(x)
-        return rows if self.invariance is None else self.invariance(rows)
+    def _rescaled(self, x: Tensor) -> Tensor:
+        return super()._rescaled(x) if self.by_block is None else self.by_block.unchecked(x)
 
     def _scores(self, x: Tensor) -> Tensor:
         return doubted(*self._logits_and_distances(x), self.left_out) if self.has_novelty else self._logits(x)
@@ -172,9 +171,10 @@ class KernelRidge(KernelMachine):
 
     def _logits_and_distances(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The distance is that to the nearest landmark."""
+        compare = self._comparison(x)
 
         def both(part: Tensor) -> Tensor:
-            compared = self._compare(rows := self._scaled(part))
+            rows, compared = compare(part)
             nearest = self._distances(rows, compared).amin(1, keepdim=True)
             return torch.cat([self._to_kernel(compared) @ self.weights + self.bias, nearest], 1)
 
@@ -205,7 +205,7 @@ class KernelRidge(KernelMachine):
             strength = trial.best_strength(system, strength)[0]
 
         lower, strength = system.factor(strength)
-        weights = torch.cholesky_solve(system.targets, lower)
+        weights = solve_with(lower, system.targets)
         scores, labels = trial.left_out(system, lower, weights)
         factor, offsets = calibrate(scores, labels, self.balanced)[:2] if len(labels) else (_TYPICAL_FACTOR, 0.0)
         self.chosen_strength, self._left_out_logits = (

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lbptorch.functional.labels import sent
-from lbptorch.learn.linear_algebra import add_products
+from lbptorch.learn.linear_algebra import add_products, cholesky_
 
 _ROUNDING = 1e-7  # of a kernel's trace: how far below zero rounding can put its eigenvalues
 _MOST_ATTEMPTS = 8
@@ -55,14 +55,13 @@ class KernelSystem(NamedTuple):
         return cls(matrix, sums.T, penalty, features[:-1])
 
     def try_factor(self, strength: float) -> tuple[Tensor, Tensor]:
-        """The lower Cholesky factor, and whether there is one. It does not wait for a GPU to tell."""
+        """The lower Cholesky factor, and whether there is one."""
         padded = self.matrix.to(torch.float64, copy=True)
         if self.penalty is None:
             padded.diagonal().add_(strength)
         else:
             padded.add_(self.penalty, alpha=strength)
-        upper, failure = torch.linalg.cholesky_ex(padded.T, upper=True)  # in LAPACK's order, which spares transposing
-        return upper.T, failure == 0
+        return cholesky_(padded)
 
     def factor(self, strength: float) -> tuple[Tensor, float]:
         """The lower Cholesky factor and its strength, which is raised if rounding in the kernel outweighs it."""

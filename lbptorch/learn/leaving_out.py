@@ -13,7 +13,7 @@ from lbptorch._utils.devices import CPU
 from lbptorch.functional.labels import rows_by_label, sample_rows, sent
 from lbptorch.learn.calibration import balancing_weights
 from lbptorch.learn.kernel_system import KernelSystem
-from lbptorch.learn.linear_algebra import inverse_of_lower
+from lbptorch.learn.linear_algebra import inverse_of_lower, solve_with
 
 STRENGTHS = (1e-4, 1e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0)
 
@@ -65,7 +65,7 @@ class Trial:
         @cache
         def tried(strength: float) -> tuple[float, LeftOut]:
             lower, exists = system.try_factor(strength)
-            found = self.left_out(system, lower, torch.cholesky_solve(system.targets, lower))
+            found = self.left_out(system, lower, solve_with(lower, system.targets))
             loss = ((found.scores - truth).square() * self.importance).sum()
             return float(loss.where(exists, math.inf).nan_to_num(math.inf, math.inf)), found
 

@@ -1,5 +1,7 @@
 """Matrix operations that torch lacks, or does with more work than they need."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -7,7 +9,8 @@ from torch.nn import functional as F
 from lbptorch._utils.devices import CPU
 from lbptorch.functional.labels import sent
 
-_BLOCK = 192  # rows; a GPU takes all at once, since launching costs it more than the work that blocks save
+# Rows in a block. A GPU takes all at once, since launching costs it more than the work that blocks save.
+_PRODUCT_BLOCK, _BLOCK = 192, 96
 _KRYLOV_BLOCKS = 4  # for as many vectors as there are axes wanted
 _FIRST_CHECK, _MOST_RESIDUAL = 3, 0.03  # in such numbers of vectors; and relative to each axis's sum of squares
 _EXACT_UP_TO = 8  # times the axes wanted
@@ -15,7 +18,7 @@ _EXACT_UP_TO = 8  # times the axes wanted
 
 def add_products(total: Tensor, rows: Tensor) -> Tensor:
     """Add ``rows @ rows.T`` to ``total``. It is symmetric, so only about half of it is multiplied out."""
-    step = _BLOCK if rows.is_cpu else len(rows)
+    step = _PRODUCT_BLOCK if rows.is_cpu else len(rows)
     for start in range(0, len(rows), step):
         block = rows[start : start + step] @ rows[: start + step].T
         total[start : start + step, : start + step] += block
@@ -37,6 +40,49 @@ def square_distances_among(rows: Tensor) -> Tensor:
     inner = products(rows)
     squares = inner.diagonal().clone()
     return square_distances(inner, squares, squares)
+
+
+def narrowing(*fixed: Tensor) -> Callable[[Tensor], Tensor]:
+    """A map to fewer columns that keeps a row's length, and its inner products with the rows of the ``fixed`` matrices.
+
+    The columns in which those are all zero become one. Many bins of joint histograms are never used.
+    """
+    is_unused = torch.stack([matrix.abs().amax(0) for matrix in fixed if len(matrix)]).amax(0) == 0
+    if 8 * is_unused.sum() < len(is_unused):
+        return lambda rows: rows
+    picked, merged = F.pad((~is_unused).nonzero()[:, 0], (0, 1)), is_unused.to(fixed[0].dtype)
+
+    def narrow(rows: Tensor) -> Tensor:
+        narrowed = rows.index_select(1, picked)
+        narrowed[:, -1] = torch.mv(rows.square(), merged).sqrt_()
+        return narrowed
+
+    return narrow
+
+
+def cholesky_(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The lower factor of a symmetric matrix, which it may overwrite, and whether there is one.
+
+    It does not wait for a GPU to tell. On the CPU, it works in place, since torch's copies take long.
+    """
+    if not matrix.is_cpu:
+        lower, failure = torch.linalg.cholesky_ex(matrix)
+        return lower, failure == 0
+    for start in range(0, len(matrix), _BLOCK):
+        own, after = slice(start, start + _BLOCK), slice(start + _BLOCK, None)
+        matrix[start:, own].addmm_(matrix[start:, :start], matrix[own, :start].T, alpha=-1)
+        matrix[own, own], failure = torch.linalg.cholesky_ex(matrix[own, own])
+        if failure:
+            break
+        matrix[after, own] = torch.linalg.solve_triangular(matrix[own, own], matrix[after, own].T, upper=False).T
+        matrix[own, after] = 0
+    return matrix, failure == 0
+
+
+def solve_with(lower: Tensor, values: Tensor) -> Tensor:
+    """As ``torch.cholesky_solve``, which would copy the factor."""
+    halfway = torch.linalg.solve_triangular(lower, values, upper=False)
+    return torch.linalg.solve_triangular(lower.T, halfway, upper=True)
 
 
 def inverse_of_lower(lower: Tensor) -> Tensor:

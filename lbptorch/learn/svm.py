@@ -11,7 +11,7 @@ from lbptorch.functional.labels import sampled, sent
 from lbptorch.learn.base import rows_at_once
 from lbptorch.learn.kernel_machine import KernelMachine
 from lbptorch.learn.kernel_system import KernelSystem
-from lbptorch.learn.linear_algebra import inverse_of_lower, products
+from lbptorch.learn.linear_algebra import cholesky_, inverse_of_lower, products
 
 Map = Callable[[Tensor], Tensor]
 
@@ -79,7 +79,7 @@ def _quick_penalty(system: KernelSystem, ridge: float, rows: int) -> float:
     if system.penalty is None:
         mean = system.matrix.diagonal().mean()
     else:
-        logs = logs - torch.linalg.cholesky_ex(system.penalty.double()).L.diagonal().log()
+        logs = logs - cholesky_(system.penalty.to(torch.float64, copy=True))[0].diagonal().log()
         mean = system.penalty.diagonal().mean() * rows / len(logs)
     return 2.5 * float(logs.mean().exp() * (mean + ridge).sqrt())
 

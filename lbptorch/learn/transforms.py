@@ -19,15 +19,17 @@ ROWS_FOR_SCALING = 8192
 _FLOOR = 0.3
 
 
-def quick_root(values: Tensor) -> Tensor:
+def quick_root(values: Tensor, overwrite: bool = False) -> Tensor:
     """The square root of values that are not negative, to within rounding. On some CPUs ``sqrt`` takes far longer."""
     if torch.compiler.is_compiling() or may_have_gradient(values) or not values.is_cpu:
         return safe_root(values)
-    return values.rsqrt().reciprocal_()
+    return (values.rsqrt_() if overwrite else values.rsqrt()).reciprocal_()
 
 
 def roots_of_shares(x: Tensor) -> Tensor:
-    return quick_root(shares(x))
+    """What :class:`Hellinger` gives, unchecked. The caller may overwrite the result."""
+    scaled = shares(x)
+    return quick_root(scaled, overwrite=scaled is not x)
 
 
 class Hellinger(Fitted):
@@ -65,11 +67,7 @@ class Standardize(Fitted):
         self.floor = floor
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.unchecked(self._like_fitted(x))
-
-    def unchecked(self, x: Tensor) -> Tensor:
-        """As calling the module, for features that are known to be finite and in the fitted shape and dtype."""
-        return (x - self.mean).mul_(self.scale)
+        return (self._like_fitted(x) - self.mean).mul_(self.scale)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         self.mean, variance = mean_and_variance(x)

@@ -99,6 +99,14 @@ def test_rounding_in_a_singular_kernel_does_not_stop_a_fit(kind, kernel, scale, 
     assert torch.equal(kind(kernel, scaling="none", landmarks=landmarks, **weak).fit(x, y).predict(x), y)
 
 
+def test_bins_that_no_training_row_uses_count_alike_in_any_batch():
+    (x, y), queries = class_histograms(20), class_histograms(100)[0]
+    x[:, :, 5:11] = 0
+    queries[::2, :, 5:11] = 0
+    head = lbp.KernelRidge().fit(x, y, changes=torch.stack([x, x.flip(2)], 1))
+    assert_close(head(queries), torch.cat([head(part) for part in queries.split(50)]), atol=1e-3, rtol=1e-3)
+
+
 def test_features_that_overflow_the_kernel_are_refused():
     x, y = class_histograms(4)
     with pytest.raises(ValueError, match="too large for this kernel"):
