@@ -18,17 +18,32 @@ Weights = Tensor | Sequence[float] | Sequence[Sequence[float]] | None
 
 
 class Neighbours(NamedTuple):
-    """(N, k) each, nearest first."""
+    """The hits of a search: their distances and their row numbers, each (N, k) and nearest first."""
 
     distances: Tensor
     indices: Tensor
 
 
 def histogram_intersection(x: Tensor, y: Tensor, *, weights: Weights = None, backend: str = "auto") -> Tensor:
-    """(N, M) sums of minima; larger is more alike. The arguments are those of :func:`pairwise_distance`.
+    """Measure how much each row of ``x`` overlaps each row of ``y``, as the sum of their bin-wise minima.
 
-    >>> histogram_intersection(torch.tensor([[0.5, 0.5, 0.0]]), torch.tensor([[0.25, 0.25, 0.5]]))
-    tensor([[0.5000]])
+    This is a similarity, so larger is more alike. The features must not be negative.
+
+    Args:
+        x: The first rows, as (N, histograms, bins) or (N, features).
+        y: The second rows, as (M, histograms, bins) or (M, features), of the same width and on the same device.
+        weights: A weight of 0 or more for each histogram, or for each feature if there are no histograms. It multiplies
+            that one's terms in every sum. For a descriptor with a ``grid``, it may be a (rows, columns) table of the
+            cells' weights.
+        backend: Which kernels run: ``"auto"``, ``"numba"`` on the CPU, ``"triton"`` on CUDA, or ``"reference"``, which
+            is plain torch.
+
+    Returns:
+        (N, M) sums, which are differentiable. For rows that sum to 1 they run from 0 to 1.
+
+    Example:
+        >>> histogram_intersection(torch.tensor([[0.5, 0.5, 0.0]]), torch.tensor([[0.25, 0.25, 0.5]]))
+        tensor([[0.5000]])
     """
     return _all_pairs(*_rows(x, y, weights), SIMILARITY, backend)
 
@@ -36,24 +51,52 @@ def histogram_intersection(x: Tensor, y: Tensor, *, weights: Weights = None, bac
 def pairwise_distance(
     x: Tensor, y: Tensor, *, metric: str = "intersection", weights: Weights = None, backend: str = "auto"
 ) -> Tensor:
-    """(N, M) distances, differentiable where a gradient is asked for. 0/0 is 0, and a copy is at 0.
+    """Measure the distance from each row of ``x`` to each row of ``y``.
+
+    Unlike ``torch.cdist``, it has the metrics that suit histograms, and a copy of a row is at exactly 0. A term of 0/0
+    counts as 0. Only L1, L2 and Canberra take negative features.
 
     Args:
-        x: (N, histograms, bins) or (N, features).
-        y: (M, histograms, bins) or (M, features).
-        metric: ``"intersection"``, ``1 - sum(min) / max(sum x, sum y)``; ``"l1"``; ``"l2"``; ``"chi2"``,
-            ``sum((x - y)² / (x + y))``; ``"canberra"``, ``sum(|x - y| / (|x| + |y|))``; or
-            ``"extended_canberra"``, ``sum(|x - y| / (x + mean(x) + y + mean(y)))``. Only L1, L2 and
-            Canberra take negative features.
-        weights: one for each histogram (each feature, if there are no histograms), multiplying its terms
-            in every sum. For a ``grid``, it may be a table of (rows, columns), which then serves every pair.
+        x: The first rows, as (N, histograms, bins) or (N, features).
+        y: The second rows, as (M, histograms, bins) or (M, features), of the same width and on the same device.
+        metric: ``"intersection"`` is ``1 - sum(min(x, y)) / max(sum(x), sum(y))``, from 0 to 1. ``"l1"`` and ``"l2"``
+            are the usual ones. ``"chi2"`` is ``sum((x - y)² / (x + y))``, ``"canberra"`` is ``sum(|x - y| / (|x| +
+            |y|))``, and ``"extended_canberra"`` is ``sum(|x - y| / (x + mean(x) + y + mean(y)))``.
+        weights: A weight of 0 or more for each histogram, or for each feature if there are no histograms. It multiplies
+            that one's terms in every sum. For a descriptor with a ``grid``, it may be a (rows, columns) table of the
+            cells' weights.
+        backend: Which kernels run: ``"auto"``, ``"numba"`` on the CPU, ``"triton"`` on CUDA, or ``"reference"``, which
+            is plain torch.
+
+    Returns:
+        (N, M) distances, which are differentiable. They are float64 if either side is, and otherwise float32.
+
+    Example:
+        >>> pairwise_distance(torch.tensor([[0.5, 0.5]]), torch.tensor([[0.5, 0.5], [1.0, 0.0]]), metric="l1")
+        tensor([[0., 1.]])
     """
     check_choice("metric", metric, METRICS)
     return _all_pairs(*_rows(x, y, weights), metric, backend)
 
 
 def paired_distance(x: Tensor, y: Tensor, *, metric: str = "intersection", weights: Weights = None) -> Tensor:
-    """(N,) differentiable distances from each row of x to the same row of y, or to y's only row."""
+    """Measure the distance from each row of ``x`` to the same row of ``y``, as a loss does.
+
+    Args:
+        x: The first rows, as (N, histograms, bins) or (N, features).
+        y: Their partners, in the same shape, or a single row that serves them all.
+        metric: One of the metrics that :func:`pairwise_distance` defines.
+        weights: A weight of 0 or more for each histogram, or for each feature if there are no histograms. It multiplies
+            that one's terms in every sum. For a descriptor with a ``grid``, it may be a (rows, columns) table of the
+            cells' weights.
+
+    Returns:
+        (N,) distances, which are differentiable.
+
+    Example:
+        >>> paired_distance(torch.tensor([[0.5, 0.5], [1.0, 0.0]]), torch.tensor([[1.0, 0.0]]))
+        tensor([0.5000, 0.0000])
+    """
     check_choice("metric", metric, METRICS)
     x, y, factors = _rows(x, y, weights)
     if y.shape[0] not in (1, x.shape[0]):
@@ -73,15 +116,30 @@ def nearest(
     check_gallery: bool = True,
     backend: str = "auto",
 ) -> Neighbours:
-    """The k rows of y nearest to each row of x. Equal distances rank by lower index.
+    """Find the ``k`` rows of a gallery that are nearest to each query.
 
-    ``exclude`` gives, for each query, one row of y to leave out, or -1 for none. Checking y for NaN and
-    negative values takes as long as one query, so ``check_gallery=False`` skips it for rows known to be good.
-    The other arguments are those of :func:`pairwise_distance`.
+    The search is exact, and equal distances rank by lower index. It never holds all N × M distances at once.
 
-    >>> rows = torch.tensor([[1.0, 0.0], [0.0, 1.0], [0.9, 0.1]])
-    >>> nearest(rows, rows, 1, exclude=torch.arange(3)).indices.flatten().tolist()
-    [2, 2, 0]
+    Args:
+        x: The queries, as (N, histograms, bins) or (N, features).
+        y: The gallery, as (M, histograms, bins) or (M, features), of the same width and on the same device.
+        k: How many rows to find for each query, from 1 to M.
+        metric: One of the metrics that :func:`pairwise_distance` defines.
+        exclude: For each query, the number of one gallery row to leave out, or -1 for none.
+        weights: A weight of 0 or more for each histogram, or for each feature if there are no histograms. It multiplies
+            that one's terms in every sum. For a descriptor with a ``grid``, it may be a (rows, columns) table of the
+            cells' weights.
+        check_gallery: Whether to check ``y`` for NaN and negative values, which takes longer than one query.
+        backend: Which kernels run: ``"auto"``, ``"numba"`` on the CPU, ``"triton"`` on CUDA, or ``"reference"``, which
+            is plain torch.
+
+    Returns:
+        ``distances`` and int64 ``indices``, each (N, k) and nearest first. The distances are differentiable.
+
+    Example:
+        >>> rows = torch.tensor([[1.0, 0.0], [0.0, 1.0], [0.9, 0.1]])
+        >>> nearest(rows, rows, 1, exclude=torch.arange(3)).indices.flatten().tolist()
+        [2, 2, 0]
     """
     check_choice("metric", metric, METRICS)
     x, y, factors = _rows(x, y, weights)

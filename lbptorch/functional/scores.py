@@ -17,16 +17,23 @@ _VALUES_SORTED_AT_ONCE = 2**20
 
 
 def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
-    """Porebski et al.'s score S of each histogram: the mean over classes of the mean intersection between
-    two images of a class. A class of one image has no pair and is left out.
+    """Score each of a descriptor's histograms by how alike it is within the classes.
 
-    A constant histogram scores 1 although it tells nothing; :func:`separation_scores` does not favour it.
+    This is the score S of Porebski et al.: the mean over classes of the mean intersection between two images of a
+    class. A class of one image has no pair, and is left out. A constant histogram scores 1 although it tells nothing;
+    :func:`separation_scores` does not favour it.
 
     Args:
         histograms: (N, histograms, bins), as counts or shares.
+        labels: The class of each row, as (N,) integers from 0.
 
-    >>> histogram_scores(torch.tensor([[[1.0, 0.0]], [[0.5, 0.5]]]), [0, 0])
-    tensor([0.5000])
+    Returns:
+        (histograms,) scores from 0 to 1, where larger is better.
+
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+        >>> histogram_scores(x, [0, 0, 1, 1])
+        tensor([1., 0.])
     """
     scaled = as_shares(histograms)
     classes = [rows for rows in rows_by_label(as_labels(labels, scaled)) if len(rows) > 1]
@@ -37,8 +44,22 @@ def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
 
 
 def separation_scores(histograms: Tensor, labels: Labels) -> Tensor:
-    """``1 - within / overall`` for each histogram, where these are the mean intersection distances between
-    two images of a class and between any two images. It is 0 for a histogram that tells nothing.
+    """Score each of a descriptor's histograms by how much nearer it puts classmates than other images.
+
+    The score is ``1 - within / overall``, where these are the mean intersection distances between two images of a class
+    and between any two images.
+
+    Args:
+        histograms: (N, histograms, bins), as counts or shares.
+        labels: The class of each row, as (N,) integers from 0.
+
+    Returns:
+        (histograms,) scores of at most 1, where larger is better. A histogram that tells nothing scores about 0.
+
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+        >>> separation_scores(x, [0, 0, 1, 1])
+        tensor([ 1.0000, -0.5000])
     """
     within = 1 - histogram_scores(histograms, labels)
     overall = 1 - _mean_intersection(as_shares(histograms)).to(within.dtype).to(within.device)
@@ -53,10 +74,25 @@ def selection_curve(
     groups: Labels | None = None,
     queries: tuple[Tensor, Labels] | None = None,
 ) -> Tensor:
-    """The nearest-neighbour accuracy, by intersection, of the first 1, 2, … histograms of ``ranking``.
+    """Measure the accuracy that the first 1, 2, … histograms of a ranking give together.
 
-    Each image is classified by the others, less those of its group. ``queries``, as histograms and labels,
-    are classified instead if given.
+    Each image is given the class of the nearest other one, by histogram intersection.
+
+    Args:
+        histograms: (N, histograms, bins), as counts or shares.
+        labels: The class of each row, as (N,) integers from 0.
+        ranking: The numbers of some or all of the histograms, in the order in which they are added.
+        groups: A number for each row, which is equal for rows that are not independent, such as crops of one photo. An
+            image is not classified by those of its group.
+        queries: Other histograms and their labels, which are classified instead.
+
+    Returns:
+        An accuracy from 0 to 1 for each entry of the ranking, as float64 on the CPU.
+
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+        >>> selection_curve(x, [0, 0, 1, 1], [0, 1]).tolist()
+        [1.0, 0.5]
     """
     gallery = as_shares(histograms)
     gallery_labels = as_labels(labels, gallery)

@@ -18,20 +18,20 @@ _OVERSHOOT = 0.5  # more than resampling makes, and less than normalising does
 
 
 class Backbone(Configured):
-    """The pooled features of a timm network. It needs the extra ``lbptorch[backbones]``.
+    """A pretrained timm network that turns images into feature vectors. It needs the extra ``lbptorch[backbones]``.
 
-    It takes RGB or grey images as a descriptor does: (N, C, H, W), one (C, H, W) or a list of any sizes, as uint8,
-    uint16 or floats in [0, 1]. It resizes each whole image and normalises it as the network expects, and gives
-    (N, out_features). A saved model holds the weights, so loading it downloads nothing.
+    It resizes each whole image to a square, and normalises it as the network expects. A saved model holds the weights,
+    so loading it downloads nothing.
 
     Args:
-        name: as for ``timm.create_model``, such as ``"resnet50.a1_in1k"`` or ``"local-dir:my/folder"``.
-        size: the side to which images are resized. None is the size that the network was trained at.
-        frozen: keep the weights, and the statistics of batch normalisation, as they are.
-        pretrained: False starts from random weights.
+        name: The name for ``timm.create_model``, such as ``"resnet50.a1_in1k"`` or ``"local-dir:my/folder"``.
+        size: The side in pixels to which images are resized. None is the size that the network was trained at.
+        frozen: Whether the weights, and the statistics of batch normalisation, stay as they are in training.
+        pretrained: Whether to start from the published weights, which are downloaded once, or from random ones.
 
-    >>> Backbone("resnet18", 32, pretrained=False)(torch.rand(2, 3, 40, 50)).shape
-    torch.Size([2, 512])
+    Example:
+        >>> Backbone("resnet18", 32, pretrained=False)(torch.rand(2, 3, 40, 50)).shape
+        torch.Size([2, 512])
     """
 
     takes_plain_images = True  # which tells WithTexture not to normalise them
@@ -58,19 +58,41 @@ class Backbone(Configured):
 
     @property
     def out_features(self) -> int:
+        """The length of the vector for each image."""
         return getattr(self.network, "head_hidden_size", self.network.num_features)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode, as any module does. A frozen network stays in eval mode.
+
+        Args:
+            mode: True for training, and False for evaluation.
+
+        Returns:
+            The module itself.
+        """
         super().train(mode)
         self.network.train(mode and not self.frozen)
         return self
 
     def stored_settings(self) -> dict[str, Any]:
-        """The state dict has the weights, so neither a hub nor a folder is asked for them again."""
+        """Give the arguments with which :func:`load` rebuilds the module.
+
+        Returns:
+            The arguments by name. They ask neither a hub nor a folder for the weights, since the state dict has them.
+        """
         name = self.network.pretrained_cfg["architecture"] if ":" in self.name else self.name
         return super().stored_settings() | {"name": name, "pretrained": False}
 
     def forward(self, images: Images) -> Tensor:
+        """Compute the network's pooled features.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image, or a list of images of any sizes, as uint8, uint16 or
+                floats in [0, 1]. They are RGB or grey.
+
+        Returns:
+            (N, out_features), or (out_features,) for one image.
+        """
         if isinstance(images, Tensor) and images.ndim == 3:
             return self(images[None])[0]
         parts = [images] if isinstance(images, Tensor) else [image[None] for image in images]
@@ -97,19 +119,20 @@ class Backbone(Configured):
 
 
 class WithBackbone(Configured):
-    """A descriptor's histograms and a network's features side by side, for a head that is fitted in closed form.
+    """Joins a descriptor's histograms and a pretrained network's features into one row for each image.
 
-    It takes images as a descriptor does, and gives (N, out_features): the flattened shares, then the network's
-    features at unit length. ``blocks`` has the two widths. :class:`ImageClassifier` passes them to its default head,
-    which chooses a weight for each on the training images. To train by gradient, use :class:`WithTexture`.
+    It is meant for a head that is fitted in one call. :class:`ImageClassifier` tells its default head the two
+    ``blocks``, and that learns a weight for each on the training images. To train by gradient, use
+    :class:`WithTexture`.
 
     Args:
-        backbone: a :class:`Backbone`, or its name.
-        texture: any descriptor; by default :func:`color_texture`.
+        backbone: A :class:`Backbone`, or the name of one.
+        texture: Any descriptor. None is :func:`color_texture`.
 
-    >>> from lbptorch import LBPHistogram
-    >>> WithBackbone(Backbone("resnet18", pretrained=False), LBPHistogram("gray")).blocks
-    (256, 512)
+    Example:
+        >>> from lbptorch import LBPHistogram
+        >>> WithBackbone(Backbone("resnet18", pretrained=False), LBPHistogram("gray")).blocks
+        (256, 512)
     """
 
     def __init__(self, backbone: nn.Module | str, texture: Descriptor | None = None) -> None:
@@ -121,18 +144,30 @@ class WithBackbone(Configured):
 
     @property
     def blocks(self) -> tuple[int, int]:
+        """How many of a row's values come from the descriptor, and how many from the network."""
         return self.texture.out_features, self.backbone.out_features
 
     @property
     def out_features(self) -> int:
+        """The length of the row for each image."""
         return sum(self.blocks)
 
     @property
     def names(self) -> list[str]:
-        """Of the histograms."""
+        """The names of the descriptor's histograms."""
         return self.texture.names
 
     def forward(self, images: Images) -> Tensor:
+        """Describe the images in both ways.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image, or a list of images of any sizes, as uint8, uint16 or
+                floats in [0, 1].
+
+        Returns:
+            (N, out_features), or (out_features,) for one image: the histograms, each scaled to sum 1, and then the
+                network's features at unit length.
+        """
         if isinstance(images, Tensor) and images.ndim == 3:
             return self(images[None])[0]
         return side_by_side(self.texture(images), self.backbone(images))

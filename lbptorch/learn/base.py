@@ -34,12 +34,14 @@ class Learnt(Configured):
 
     @property
     def is_fitted(self) -> bool:
+        """Whether the module has been fitted, or has loaded the state of one that was."""
         return self.template.ndim > 1
 
     def _note_constants(self) -> None:
         """Copy to plain attributes the state that ``forward`` branches on, since an exporter cannot look at tensors."""
 
     def check_fitted(self) -> None:
+        """Raise a ``RuntimeError`` unless the module is fitted."""
         if not self.is_fitted:
             raise RuntimeError(f"this {type(self).__name__} is not fitted; call fit first")
 
@@ -64,16 +66,28 @@ class Learnt(Configured):
 
 
 class Fitted(Learnt):
-    """Learns from rows of features, in ``_fit``."""
+    """A module that learns from rows of features. ``fit`` checks them, and a subclass learns in ``_fit``."""
 
     _changes: Tensor | None = None
     _takes_roots = False  # of its features, so that it must refuse a negative one
 
     def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
-        """Learn from the features ``x`` and the class numbers ``y``.
+        """Learn from features, and forget any earlier fit.
 
-        ``groups`` marks rows that are not independent, such as crops of one photo. Whatever is chosen by
-        leaving images out then leaves out whole groups, except in a class that has only one.
+        Args:
+            x: The features, as (N, histograms, bins) or (N, features). They must be finite.
+            y: The class of each row, as (N,) integers from 0. Only some modules need it.
+            groups: A number for each row, which is equal for rows that are not independent, such as crops of one photo.
+                Whatever is chosen by leaving rows out then leaves out whole groups, except in a class that has only
+                one.
+
+        Returns:
+            The module itself, fitted and on the device of ``x``.
+
+        Example:
+            >>> from lbptorch import Standardize
+            >>> Standardize().fit(torch.rand(5, 3)).is_fitted
+            True
         """
         x = as_features(x).detach()
         if not len(x):
@@ -94,7 +108,7 @@ class Fitted(Learnt):
 
     @contextmanager
     def _given(self, changes: Tensor | None) -> Iterator[None]:
-        """For a ``fit`` that hands more to ``_fit`` than rows, labels and groups."""
+        """Make ``changes`` available to ``_fit`` as ``self._changes``, since its signature has no place for them."""
         self._changes = changes
         try:
             yield
@@ -136,39 +150,84 @@ class ClosedForm(Protocol):
 
 
 class Head(Fitted):
-    """The base of classifiers that are fitted in closed form, and of your own.
+    """The base class of classifiers that are fitted in one call, rather than trained by gradient.
 
-    ``fit(x, y, groups=None)`` learns from (N, histograms, bins) or (N, features) and class numbers. Calling the head
-    then gives (N, classes) scores, where column c is class c and larger is likelier. Both check their input.
+    ``fit(x, y)`` learns from features and class numbers. Calling the head then gives (N, classes) scores, where column
+    c is class c and larger is likelier. Both check their input.
 
-    A subclass passes the names of its state to ``super().__init__``, keeps each argument of its constructor as an
-    attribute of the same name, and defines two methods. ``_fit(x, y, groups)`` assigns a tensor to each of those
-    names. ``_scores(x)`` gets rows in the shape, dtype and device that were fitted. It sets ``is_calibrated`` if the
-    softmax of its scores is a probability. With :func:`register` it can be saved.
+    To write your own, keep each argument of your constructor as an attribute of the same name, and define two methods.
+    ``_fit(x, y, groups)`` assigns a tensor to each name in ``buffers``. ``_scores(x)`` gets rows in the shape, dtype
+    and device that were fitted, and returns their scores. Set ``is_calibrated`` if the softmax of the scores is a
+    probability. With :func:`register`, the head can be saved.
 
-    >>> class NearestMean(Head):
-    ...     def __init__(self):
-    ...         super().__init__("means")
-    ...     def _fit(self, x, y, groups):
-    ...         self.means = torch.stack([x[y == label].mean(0) for label in range(y.max() + 1)])
-    ...     def _scores(self, x):
-    ...         return -(x[:, None] - self.means).flatten(2).square().sum(2)
-    >>> NearestMean().fit(torch.eye(2), [0, 1]).predict(torch.tensor([[0.2, 0.8]])).item()
-    1
+    Args:
+        *buffers: The names of the tensors that a fit learns. They become buffers, which may take any shape.
+
+    Example:
+        >>> class NearestMean(Head):
+        ...     def __init__(self):
+        ...         super().__init__("means")
+        ...     def _fit(self, x, y, groups):
+        ...         self.means = torch.stack([x[y == label].mean(0) for label in range(y.max() + 1)])
+        ...     def _scores(self, x):
+        ...         return -(x[:, None] - self.means).flatten(2).square().sum(2)
+        >>> NearestMean().fit(torch.eye(2), [0, 1]).predict(torch.tensor([[0.2, 0.8]])).item()
+        1
     """
 
     is_calibrated = False
     needs_labels = True
 
     def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
-        """Learn from the features ``x`` and the class numbers ``y``. ``groups`` marks rows that belong together."""
+        """Learn to tell the classes apart, and forget any earlier fit.
+
+        Args:
+            x: The features, as (N, histograms, bins) or (N, features). They must be finite.
+            y: The class of each row, as (N,) integers from 0.
+            groups: A number for each row, which is equal for rows that are not independent, such as crops of one photo.
+                Whatever is chosen by leaving rows out then leaves out whole groups, except in a class that has only
+                one.
+
+        Returns:
+            The head itself, fitted and on the device of ``x``.
+
+        Example:
+            >>> from lbptorch import NaiveBayes
+            >>> NaiveBayes().fit(torch.eye(3), [0, 1, 2]).is_fitted
+            True
+        """
         return super().fit(x, self._required(y) if self.needs_labels else y, groups)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Score each row for each class.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            (N, classes) scores, where larger is likelier. Column c is class c.
+
+        Example:
+            >>> from lbptorch import NaiveBayes
+            >>> NaiveBayes().fit(torch.eye(3), [0, 1, 2])(torch.rand(5, 3)).shape
+            torch.Size([5, 3])
+        """
         return self._scores(self._like_fitted(x))
 
     def predict(self, x: Tensor) -> Tensor:
-        """The likeliest class of each row."""
+        """Find the likeliest class of each row.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            (N,) int64 class numbers.
+
+        Example:
+            >>> from lbptorch import NaiveBayes
+            >>> NaiveBayes().fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
+            [0, 1, 2]
+        """
         return self(x).argmax(1)
 
     @property
@@ -177,7 +236,21 @@ class Head(Fitted):
         return False
 
     def scores_and_novelty(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores, and for each row the share of left-out training rows that look less strange."""
+        """Score each row, and say how unlike the training rows it is. Only a head that ``has_novelty`` can.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            The (N, classes) scores, and the (N,) novelty from 0 to 1. That is the share of the training rows which look
+                less strange when each is left out.
+
+        Example:
+            >>> from lbptorch import KernelRidge
+            >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+            >>> KernelRidge().fit(rows, [0, 0, 1, 1]).scores_and_novelty(torch.tensor([[9.0, 9.0]]))[1]
+            tensor([1.])
+        """
         raise NotImplementedError(f"{type(self).__name__} gives no novelty")
 
     def _scores(self, x: Tensor) -> Tensor:

@@ -23,12 +23,14 @@ _TYPICAL_GAMMA, _TYPICAL_STRENGTH, _TYPICAL_FACTOR, _LEAST_STRENGTH = 0.5, 0.01,
 
 
 class WeightedBlocks(Fitted):
-    """Flat rows, in which each block has square roots (unless it has a negative feature) and a total variance that
-    equals its weight. The ``sizes`` count along the second axis, and the ``weights`` sum to 1.
+    """Scales each block of features apart, to a total variance that equals its weight, and gives flat rows.
+
+    A block first gets square roots, unless it has a negative feature. The ``sizes`` count along the second axis, and
+    the ``weights`` sum to 1.
     """
 
     balanced = False  # whether all classes weigh the same in the loss; its head says so
-    pull = 3.0  # of the prior, towards equal weights
+    pull = 3.0  # how strongly a prior holds the weights equal
     rooted: Tensor
     mean: Tensor
     scale: Tensor

@@ -29,19 +29,32 @@ _IMAGES_IN_A_BATCH = 32
 
 
 class ImageClassifier(Configured):
-    """Features, an optional selector and a head. The defaults are :func:`color_texture` and :class:`KernelRidge`.
+    """A whole classifier of images as one module: features, an optional selector of histograms, and a head.
 
-    Once the selector is fitted, the histograms that it drops are no longer computed. The ``reading`` brings uint16
-    images to 8 bits, as it does files. ``resizing`` is filled in by whatever trains the model on transformed images.
-    ``batched`` says that the features take only tensors, as a network does, so that a list is stacked by size for them.
+    ``fit(images, labels)`` learns in one call, without gradients, and calling the model then gives a score for each
+    class. The defaults suit textures and photographs alike.
 
-    With ``jitter``, the fit also describes changed copies of the training images, and learns to ignore those changes.
-    It needs a :class:`KernelRidge`, and by default is done if the features are or include the default descriptor.
+    Args:
+        features: A module that turns images into rows, such as a descriptor. None is :func:`color_texture`.
+        head: A module that turns rows into scores. None is a :class:`KernelRidge`.
+        selector: A :class:`HistogramSelector`. Once it is fitted, the histograms that it drops are no longer computed.
+        classes: The name of each class, which is saved with the model.
+        reading: How the values of images are scaled to levels. None brings uint16 images to 8 bits, as is done for
+            files.
+        resizing: The resizing, cropping and normalising that is applied to every image first. Whatever trains the model
+            on transformed images fills it in.
+        batched: Whether the features take only tensors, as a network does, so that a list must be stacked by size for
+            them.
+        jitter: Whether the fit also describes changed copies of the training images, and learns to ignore those
+            changes. That needs a :class:`KernelRidge`. None does it if the features are or include the default
+            descriptor.
 
-    >>> import torch
-    >>> images = torch.stack([torch.rand(3, 16, 16), torch.ones(3, 16, 16)])
-    >>> ImageClassifier().fit(images, [0, 1]).predict(images).tolist()
-    [0, 1]
+    Example:
+        >>> from lbptorch import ColorHistogram
+        >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+        >>> model = ImageClassifier(ColorHistogram()).fit(images, [0, 1])
+        >>> model.predict(images).tolist()
+        [0, 1]
     """
 
     def __init__(
@@ -72,11 +85,28 @@ class ImageClassifier(Configured):
 
     @property
     def closed_form(self) -> bool:
-        """Whether the head is fitted. Any other is trained by gradient, and gets the features flattened."""
+        """Whether the head has a ``fit``. Any other is trained by gradient, and gets the features flattened."""
         return isinstance(self.head, ClosedForm)
 
     def fit(self, images: Images, labels: Labels, groups: Labels | None = None) -> Self:
-        """``labels`` are class numbers. ``groups`` marks images that are not independent, such as crops of a photo."""
+        """Describe the images, and fit the selector and the head on them.
+
+        Args:
+            images: A (N, C, H, W) batch or a list of images of any sizes, as uint8, uint16 or floats in [0, 1].
+            labels: The class of each image, as (N,) integers from 0.
+            groups: A number for each image, which is equal for images that are not independent, such as crops of one
+                photo.
+
+        Returns:
+            The model itself.
+
+        Example:
+            >>> from lbptorch import ColorHistogram
+            >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+            >>> model = ImageClassifier(ColorHistogram()).fit(images, [0, 1])
+            >>> model.head.is_fitted
+            True
+        """
         if self.reading.can_guess:
             self.reading = guess_range(self.reading, (one for one in images if one.dtype == torch.uint16))
         prepared, changes = self.prepared(images), None
@@ -88,7 +118,18 @@ class ImageClassifier(Configured):
         return self.fit_features(features, labels, groups, changes)
 
     def fix_camera(self) -> Self:
-        """For a rig in which nothing changes: the next fit has no jitter, and learns a weight for each histogram."""
+        """Prepare for images whose camera, light and pose never change.
+
+        The head, which must be a :class:`KernelRidge`, is replaced by an unfitted one that learns a weight for each
+        histogram. The next fit makes no changed copies.
+
+        Returns:
+            The model itself.
+
+        Example:
+            >>> ImageClassifier().fix_camera().jitters
+            False
+        """
         if not isinstance(self.head, KernelRidge):
             raise ValueError(f"only a KernelRidge can weigh histograms, not a {type(self.head).__name__}")
         settings = self.head.settings()
@@ -108,7 +149,26 @@ class ImageClassifier(Configured):
     def fit_features(
         self, features: Tensor, labels: Labels, groups: Labels | None = None, changes: Tensor | None = None
     ) -> Self:
-        """Fit on what ``self.features`` gave, and on the ``changes`` that :class:`Jittered` gave with them, if any."""
+        """Fit the selector and the head on images that have been described already.
+
+        Args:
+            features: What ``self.features`` gave for the images.
+            labels: The class of each image, as (N,) integers from 0.
+            groups: A number for each image, which is equal for images that are not independent, such as crops of one
+                photo.
+            changes: Features of some images and of changed copies of them, as (images, 1 + copies, …) from
+                :class:`Jittered`.
+
+        Returns:
+            The model itself.
+
+        Example:
+            >>> from lbptorch import ColorHistogram
+            >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+            >>> model = ImageClassifier(ColorHistogram())
+            >>> model.fit_features(model.features(images), [0, 1]).predict(images).tolist()
+            [0, 1]
+        """
         if not self.closed_form:
             raise TypeError(f"{type(self.head).__name__} has no fit(x, y); lbptorch.Classifier trains it by gradient")
         grouping = () if groups is None else (groups,)  # a head need not know of groups
@@ -119,11 +179,20 @@ class ImageClassifier(Configured):
         return self
 
     def all_features(self) -> nn.Module:
-        """``features``, in a form that takes lists."""
+        """Give the features as they are before selection.
+
+        Returns:
+            A module that takes a batch or a list of prepared images, and gives a row for each.
+        """
         return _InBatches(self.features) if self.batched else self.features
 
-    def kept_features(self) -> Any:
-        """The module whose output the head takes."""
+    def kept_features(self) -> nn.Module:
+        """Give the features that the head takes, which are those that the selector keeps.
+
+        Returns:
+            A module that takes a batch or a list of prepared images. It is a descriptor if ``features`` is one and any
+                selector is fitted.
+        """
         if self.selector is None:
             return self.all_features()
         if isinstance(self.features, Descriptor) and self.selector.is_fitted:
@@ -131,36 +200,119 @@ class ImageClassifier(Configured):
         return nn.Sequential(self.all_features(), self.selector)
 
     def forward(self, images: Images) -> Tensor:
-        """(N, classes) scores, or (classes,) for one (C, H, W) image."""
+        """Score each image for each class.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image, or a list of images of any sizes, as uint8, uint16 or
+                floats in [0, 1].
+
+        Returns:
+            (N, classes) scores, or (classes,) for one image. Larger is likelier.
+
+        Example:
+            >>> from lbptorch import ColorHistogram
+            >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+            >>> model = ImageClassifier(ColorHistogram()).fit(images, [0, 1])
+            >>> model(images).shape
+            torch.Size([2, 2])
+        """
         return self.scores(self.prepared(images))
 
     def prepared(self, images: Images) -> Images:
-        """Images as :func:`read_image` gives them, in the form that the model learnt from."""
+        """Scale and resize images as the model does before it describes them.
+
+        Args:
+            images: A batch, one image or a list, as :func:`read_image` gives them.
+
+        Returns:
+            The images in the same arrangement, in the form that the model learnt from.
+        """
         return prepare(images, self.reading, self.resizing)
 
     def scores(self, prepared: Images) -> Tensor:
+        """Score images that have been prepared already.
+
+        Args:
+            prepared: What :meth:`prepared` gave.
+
+        Returns:
+            (N, classes) scores, or (classes,) for one image.
+        """
         if isinstance(prepared, Tensor) and prepared.ndim == 3:
             return self.scores(prepared[None])[0]
         return self.head_scores(self.kept_features()(prepared))
 
     def head_scores(self, rows: Tensor) -> Tensor:
-        """Of what :meth:`kept_features` gave."""
+        """Score images that have been described already.
+
+        Args:
+            rows: What the module from :meth:`kept_features` gave, on any device.
+
+        Returns:
+            (N, classes) scores, on the device of the rows.
+        """
         if isinstance(self.head, Fitted):  # descriptors run wherever the images are, and the scores go there too
             return self.head(rows.to(self.head.template.device)).to(rows.device)
         return self.head(rows if self.closed_form else rows.flatten(1))
 
     def predict(self, images: Images) -> Tensor:
-        """Class numbers; ``classes`` has their names."""
+        """Find the likeliest class of each image.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image, or a list of images of any sizes, as uint8, uint16 or
+                floats in [0, 1].
+
+        Returns:
+            (N,) class numbers, or a single one for one image. ``classes`` has their names.
+
+        Example:
+            >>> from lbptorch import ColorHistogram
+            >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+            >>> model = ImageClassifier(ColorHistogram()).fit(images, [0, 1])
+            >>> model.predict(images[1])
+            tensor(1)
+        """
         return self(images).argmax(-1)
 
     def probabilities(self, images: Images) -> Tensor:
-        """Of each class, if the head is calibrated."""
+        """Give the probability of each class. A head that is not calibrated is a ``TypeError``.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image, or a list of images of any sizes, as uint8, uint16 or
+                floats in [0, 1].
+
+        Returns:
+            (N, classes) probabilities that sum to 1 for each image, or (classes,) for one image.
+
+        Example:
+            >>> from lbptorch import ColorHistogram
+            >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+            >>> model = ImageClassifier(ColorHistogram()).fit(images, [0, 1])
+            >>> model.probabilities(images).sum(1)
+            tensor([1., 1.])
+        """
         if not self.is_calibrated:
             raise TypeError(f"{type(self.head).__name__} gives no calibrated probabilities; KernelRidge does")
         return self(images).softmax(-1)
 
     def novelty(self, images: Images) -> Tensor:
-        """For each image, the share of left-out training images that look less strange: 1 if it is like none."""
+        """Say how unlike the training images each image is. The model must be one that ``has_novelty``.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image, or a list of images of any sizes, as uint8, uint16 or
+                floats in [0, 1].
+
+        Returns:
+            (N,) values from 0 to 1: the share of the training images that look less strange when each is left out.
+                Familiar images spread evenly over that range, and strange ones get 1.
+
+        Example:
+            >>> from lbptorch import ColorHistogram
+            >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+            >>> model = ImageClassifier(ColorHistogram()).fit(images, [0, 1])
+            >>> model.novelty(images)
+            tensor([0., 0.])
+        """
         self.check_novelty()
         if isinstance(images, Tensor) and images.ndim == 3:
             return self.novelty(images[None])[0]
@@ -168,19 +320,24 @@ class ImageClassifier(Configured):
         return self.head.scores_and_novelty(rows.to(self.head.template.device))[1].to(rows.device)
 
     def map(self, image: LargeImage, window: Side, stride: Side | None = None) -> Tensor:
-        """The (classes, rows, columns) probabilities of each window of one image, which is taken a tile at a time.
+        """Classify each window of one image, which may be far larger than memory.
 
-        Each pixel is counted once, however much the windows overlap. A head that is not calibrated gives the softmax of
-        its scores.
+        The image is taken a tile at a time, and each pixel is counted once, however much the windows overlap.
 
         Args:
-            image: (C, H, W), as a tensor, a NumPy array or a memory map; or a :class:`LargeImageFile`.
-            window: its side, or (height, width). That of the training images suits best.
-            stride: from one window to the next; by default its size. The first is at the top left corner.
+            image: A (C, H, W) tensor, NumPy array or memory map, or a :class:`LargeImageFile`.
+            window: The side of a window in pixels, or its (height, width). That of the training images suits best.
+            stride: The pixels from one window to the next, by default its size. The first is at the top left corner.
 
-        >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
-        >>> ImageClassifier().fit(images, [0, 1]).map(torch.cat(list(images), 2), 32).argmax(0).tolist()
-        [[0, 1]]
+        Returns:
+            (classes, rows, columns) probabilities. A head that is not calibrated gives the softmax of its scores.
+
+        Example:
+            >>> from lbptorch import ColorHistogram
+            >>> images = torch.stack([torch.rand(3, 32, 32), torch.ones(3, 32, 32)])
+            >>> model = ImageClassifier(ColorHistogram()).fit(images, [0, 1])
+            >>> model.map(torch.cat(list(images), 2), 32).argmax(0).tolist()
+            [[0, 1]]
         """
         is_tensor, parts = isinstance(image, Tensor), in_parts(image, self.reading)
         device = image.device if is_tensor and not image.is_cpu else device_of(self)
@@ -190,9 +347,11 @@ class ImageClassifier(Configured):
 
     @property
     def has_novelty(self) -> bool:
+        """Whether :meth:`novelty` can be called, as it can with a fitted :class:`KernelRidge` that is not linear."""
         return getattr(self.head, "has_novelty", False)
 
     def check_novelty(self) -> None:
+        """Raise an error that says why, unless the model ``has_novelty``."""
         if isinstance(self.head, Fitted):
             self.head.check_fitted()
         if not self.has_novelty:
@@ -203,6 +362,7 @@ class ImageClassifier(Configured):
 
     @property
     def is_calibrated(self) -> bool:
+        """Whether the softmax of the scores is a probability, so that :meth:`probabilities` can be called."""
         return getattr(self.head, "is_calibrated", False)
 
 

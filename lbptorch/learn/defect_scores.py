@@ -9,12 +9,12 @@ _MOST_PIXELS = 2**24  # of all test images together; they are sorted
 
 
 def pixel_step(pixels: int) -> int:
-    """Every how many rows and columns are scored, of so many pixels in all."""
+    """The step between the rows and columns that are scored, if the test images have so many pixels in all."""
     return max(math.ceil(math.sqrt(pixels / _MOST_PIXELS)), 1)
 
 
 def auroc(scores: Tensor, is_defect: Tensor) -> float | None:
-    """Of scores from 0 up. None unless both kinds are there."""
+    """The area under the ROC curve of scores from 0 up, or None unless there are both good and defective ones."""
     from torchmetrics.functional.classification import binary_auroc  # which takes seconds, and few commands need it
 
     if is_defect.all() or not is_defect.any():

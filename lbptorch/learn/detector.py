@@ -35,11 +35,22 @@ _VALUES_AT_ONCE = 2**21  # of the images of a batch on the CPU, so that their wi
 
 
 class Inspection(NamedTuple):
-    """What a :class:`DefectDetector` finds. For one (C, H, W) image there is no N."""
+    """What a :class:`DefectDetector` finds in some images. For one (C, H, W) image there is no axis N.
 
-    scores: Tensor  # (N,): the highest point of each map
-    maps: Any  # (N, H, W), or a list of (H, W) for a list of images
-    defective: Tensor  # (N,) bool: whether the score is above the threshold
+    Attributes:
+        scores: (N,): the highest point of each map, from 0 up.
+        maps: (N, H, W), or a list of (H, W) for a list of images: how unusual the surface is around each pixel.
+        defective: (N,) bool: whether the score is above the detector's threshold.
+
+    Example:
+        >>> found = Inspection(torch.tensor([0.4, 2.5]), torch.zeros(2, 8, 8), torch.tensor([False, True]))
+        >>> found.scores[found.defective]
+        tensor([2.5000])
+    """
+
+    scores: Tensor
+    maps: Tensor | list[Tensor]
+    defective: Tensor
 
 
 # Or torch.export.save could not write a program that returns one. torch has no public way to say this.
@@ -49,24 +60,30 @@ _register_namedtuple(Inspection, serialized_type_name="lbptorch.Inspection")
 class DefectDetector(Learnt):
     """Learns a surface from good images alone, and finds where other images differ from it.
 
-    Calling it on a batch, a list or one image gives ``scores`` (N,), ``maps`` of each image's size, and the verdicts
-    ``defective`` (N,). A pixel is suspect where its map is above ``threshold``, and a score is the top of a map.
-    It suits a texture that is alike all over, and not a part with edges, holes or print.
+    ``fit(good_images)`` learns how texture histograms vary from window to window. Calling the detector then gives an
+    :class:`Inspection`, with a map, a score and a verdict for each image. A pixel is suspect where its map is above
+    ``threshold``. It suits a texture that is alike all over, and not a part with edges, holes or print.
 
     Args:
-        features: any descriptor; by default :class:`SurfaceTexture`.
-        false_alarms: the share of good images that may be called defective. You can change it after the fit.
-        cell_size: the side of the cells in which codes are counted, in pixels.
-        windows: the (rows, columns) of cells that are judged together, each 1 or even. The map is their mean.
-        drift: how far an image as a whole may be from the good ones, in units of how far their windows vary. With
-            None, only what stands out within an image counts, so that even a blank one is good.
-        reading: and ``resizing``, as for :class:`ImageClassifier`.
+        features: Any descriptor. None is :class:`SurfaceTexture`.
+        false_alarms: The share of good images that may be called defective, between 0 and 1. You can change it after
+            the fit.
+        cell_size: The side of the cells in which codes are counted, in pixels.
+        windows: The (rows, columns) of cells that are judged together, each 1 or even. The map is the mean over these
+            shapes.
+        drift: How far an image as a whole may be from the good ones, in units of how far their windows vary. With None,
+            only what stands out within an image counts, so that even a blank one is good.
+        reading: How the values of images are scaled to levels. None brings uint16 images to 8 bits, as is done for
+            files.
+        resizing: The resizing, cropping and normalising that is applied to every image first. Whatever trains the model
+            on transformed images fills it in.
 
-    >>> images = torch.rand(21, 3, 48, 48)
-    >>> images[20, :, 20:28, 20:28] = 0
-    >>> found = DefectDetector().fit(images[:20])(images[20])
-    >>> found.defective.item(), found.maps.shape
-    (True, torch.Size([48, 48]))
+    Example:
+        >>> images = torch.rand(21, 3, 48, 48)
+        >>> images[20, :, 20:28, 20:28] = 0
+        >>> found = DefectDetector().fit(images[:20])(images[20])
+        >>> found.defective.item(), found.maps.shape
+        (True, torch.Size([48, 48]))
     """
 
     left_out_scores: Tensor  # of the good images, each by a fit without it, in rising order
@@ -97,6 +114,7 @@ class DefectDetector(Learnt):
 
     @property
     def false_alarms(self) -> float:
+        """The share of good images that may be called defective. Setting it moves the threshold without a new fit."""
         return self._false_alarms
 
     @false_alarms.setter
@@ -118,7 +136,24 @@ class DefectDetector(Learnt):
         return scores[-1] - (scores[middle + 1 :].mean() - scores[middle]) * math.log(allowed)
 
     def fit(self, images: Images, groups: Labels | None = None) -> Self:
-        """Learn from at least two good images. ``groups`` marks those that belong together, such as crops of one."""
+        """Learn the surface and the threshold from good images, and forget any earlier fit.
+
+        The threshold comes from scoring each image by a fit without it. A rate of 5% needs 19 images to be more than an
+        estimate.
+
+        Args:
+            images: A (N, C, H, W) batch or a list of images of any sizes, as uint8, uint16 or floats in [0, 1]. At
+                least two must differ.
+            groups: A number for each image, which is equal for images that are not independent, such as crops of one
+                photo.
+
+        Returns:
+            The detector itself, on the device of the images.
+
+        Example:
+            >>> DefectDetector(false_alarms=0.25).fit(torch.rand(3, 3, 32, 32)).is_fitted
+            True
+        """
         if isinstance(images, Tensor) and images.ndim != 4:
             raise ValueError(f"fit takes (N, C, H, W) or a list of good images, got the shape {tuple(images.shape)}")
         channels_of(images)  # which checks a list
@@ -131,19 +166,44 @@ class DefectDetector(Learnt):
         return self.to(images[0].device if cells else None).fit_cells(cells, groups)
 
     def follow(self, reading: Reading) -> None:
-        """Read files in this way from now on. The default descriptor adapts to their bands."""
+        """Scale images in another way from now on. Call it before the fit, since the default descriptor adapts.
+
+        Args:
+            reading: Which bands of a file are used, and how their values are scaled.
+        """
         self.reading = reading
         reading.point_out_guess()
         if reading.other_bands and self._has_rgb_default:
             self.features = SurfaceTexture(reading.other_bands)
 
     def cells_to_keep(self, image: Tensor) -> Tensor:
-        """The counts of one prepared image, on the CPU and in little memory."""
+        """Count the codes of one good image, so that :meth:`fit_cells` can do without the image itself.
+
+        Args:
+            image: One (C, H, W) image, as :meth:`prepared` gives it.
+
+        Returns:
+            (histograms, rows, columns, bins) counts of its cells, on the CPU and in as small a dtype as holds them.
+        """
         return self._kept_counts(image[None])[0]
 
     @torch.no_grad()
     def fit_cells(self, cells: Sequence[Tensor], groups: Labels | None = None) -> Self:
-        """Fit on what :meth:`cells_to_keep` gave for each good image."""
+        """Fit as :meth:`fit` does, for good images that come one at a time.
+
+        Args:
+            cells: What :meth:`cells_to_keep` gave for each.
+            groups: A number for each image, which is equal for images that are not independent, such as crops of one
+                photo.
+
+        Returns:
+            The detector itself.
+
+        Example:
+            >>> detector = DefectDetector(false_alarms=0.25)
+            >>> detector.fit_cells([detector.cells_to_keep(torch.rand(3, 32, 32)) for _ in range(3)]).is_fitted
+            True
+        """
         folds, scores = _folds(cells, groups), []
         self.template = self.template.new_empty(0)
         with torch.autocast(self.template.device.type, enabled=False):
@@ -157,14 +217,37 @@ class DefectDetector(Learnt):
         return self
 
     def forward(self, images: Images) -> Inspection:
+        """Look for defects.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image, or a list of images of any sizes, as uint8, uint16 or
+                floats in [0, 1].
+
+        Returns:
+            The scores, the maps and the verdicts, on the device of the images.
+        """
         return self.inspect(self.prepared(images))
 
     def prepared(self, images: Images) -> Images:
-        """Images as :func:`read_image` gives them, in the form that the model learnt from."""
+        """Scale and resize images as the model does before it describes them.
+
+        Args:
+            images: A batch, one image or a list, as :func:`read_image` gives them.
+
+        Returns:
+            The images in the same arrangement, in the form that the model learnt from.
+        """
         return prepare(images, self.reading, self.resizing)
 
     def inspect(self, images: Images) -> Inspection:
-        """Of prepared images."""
+        """Look for defects in images that have been prepared already.
+
+        Args:
+            images: What :meth:`prepared` gave.
+
+        Returns:
+            The scores, the maps and the verdicts, on the device of the images.
+        """
         self.check_fitted()
         maps = map_to_maps(lambda batch, _: self._maps(batch), images)
         scores = maps.amax((-2, -1)) if isinstance(maps, Tensor) else torch.stack([one.amax() for one in maps])
@@ -224,7 +307,7 @@ def _is_window(shape: object) -> bool:
 
 
 def _folds(cells: Sequence[Tensor], groups: Labels | None) -> list[list[Tensor]]:
-    """Runs of neighbours, since those often show one piece. Groups stay whole, and a copy is left out."""
+    """Split the images into runs of neighbours, which often show one piece. Groups stay whole, and copies go."""
     numbers = group_numbers(groups, torch.empty(len(cells)), None).tolist()
     distinct = list({digest(one): (number, one) for number, one in zip(numbers, cells, strict=True)}.values())
     if len(distinct) < 2:

@@ -13,7 +13,7 @@ from lbptorch.learn.transforms import quick_root
 
 _RIDGE = 0.15  # for a window of one cell. The root of a count that is left to chance has a variance of 0.25
 _RIDGE_POWER = 0.25  # of the cells in a window
-_HIGH = 0.997  # a quantile
+_HIGH = 0.997  # the quantile of good distances that is kept as ``high``
 _LEAST_SPREAD = 1.5  # so that a histogram which never varies does not outweigh the others
 _MOST_STEADYING = 1.5
 _WINDOWS_FOR_QUANTILES = 2**16
@@ -91,7 +91,7 @@ class GoodWindows(Learnt):
         return torch.linalg.vector_norm(residuals @ self.whitening, dim=3)
 
     def _steadied(self, distances: Tensor) -> Tensor:
-        """As if the image were as even as good ones are. One that is much rougher still shows."""
+        """Scale each image's distances towards the usual mean, by a limited factor so that a rough one still shows."""
         factors = (self.usual + 1) / (distances.mean(-1, keepdim=True) + 1)
         return distances * factors.clamp(1 / _MOST_STEADYING, _MOST_STEADYING)
 

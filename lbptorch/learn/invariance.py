@@ -17,7 +17,7 @@ _LEAST_FACTOR = 1e-4  # a smaller one would be lost in rounding
 
 
 class Invariance(Fitted):
-    """Takes flat rows whose total variance is about 1. Make it with :meth:`of`."""
+    """A linear map that shrinks those directions, for flat rows whose total variance is about 1. :meth:`of` fits it."""
 
     directions: Tensor
     shrinkage: Tensor
@@ -58,7 +58,7 @@ class Invariance(Fitted):
         return self.along(self.directions, rows)
 
     def along(self, directions: Tensor, rows: Tensor) -> Tensor:
-        """Shrink rows that have other columns, given its ``directions`` in those."""
+        """As calling the module, for rows and ``directions`` that were both narrowed to fewer columns."""
         return torch.addmm(rows, rows @ directions.T * self.shrinkage, directions, alpha=-1)
 
 

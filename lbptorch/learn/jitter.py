@@ -19,23 +19,26 @@ from lbptorch.functional.labels import sample_rows
 _SIDE = 160  # of the part of an image that is changed, so that a large one costs no more
 _LEAST_SIDE = 24  # of what a turn or a zoom leaves
 _CHANCE, _CHANCE_OF_A_TURN = 0.3, 0.5
-_COPIES_WANTED, _COPIES = 1536, (2, 4)  # in all; and the fewest and the most of one image
+_COPIES_WANTED = 1536  # of all images together
+_COPIES = 2, 4  # the fewest and the most of one image
 
 
 class Jittered(nn.Module):
-    """The features of a part of each image, and of randomly changed copies of that: (N, 1 + copies, …).
+    """Describes images together with randomly changed copies of them, to show a fit which changes do not matter.
 
-    A copy is turned, mirrored, zoomed, blurred, brightened, tinted, made noisy or compressed, or several of these. The
-    chance is seeded by the image's pixels, so the result does not depend on the order, the batch or the device.
-    :meth:`KernelRidge.fit` and :meth:`CompactIndex.fit` take it as their ``changes``.
+    A copy is turned, mirrored, zoomed, blurred, brightened, tinted, made noisy or compressed, or several of these. Only
+    a part of at most 160 × 160 pixels is used. The randomness is seeded by the image's pixels, so the result does not
+    depend on the order, the batch or the device. :meth:`KernelRidge.fit` and :meth:`CompactIndex.fit` take the result
+    as their ``changes``.
 
     Args:
-        features: a module that takes a list of (C, H, W) images.
-        copies: of each image.
+        features: A module that takes a list of (C, H, W) images, such as a descriptor.
+        copies: How many copies are made of each image.
 
-    >>> from lbptorch import ColorHistogram
-    >>> Jittered(ColorHistogram(), 2)(torch.rand(5, 3, 16, 16)).shape
-    torch.Size([5, 3, 3, 64])
+    Example:
+        >>> from lbptorch import ColorHistogram
+        >>> Jittered(ColorHistogram(), 2)(torch.rand(5, 3, 16, 16)).shape
+        torch.Size([5, 3, 3, 64])
     """
 
     def __init__(self, features: nn.Module, copies: int = 2) -> None:
@@ -44,7 +47,14 @@ class Jittered(nn.Module):
         self.features, self.copies = features, copies
 
     def forward(self, images: Images) -> Tensor:
-        """Of a batch or a list of images, as uint8, uint16 or floats in [0, 1]."""
+        """Describe a part of each image, and its copies.
+
+        Args:
+            images: A (N, C, H, W) batch or a list of (C, H, W) images, as uint8, uint16 or floats in [0, 1].
+
+        Returns:
+            (N, 1 + copies, …): the features of each unchanged part, and then those of its copies.
+        """
         described = []
         for image in images:
             middle = image[:, image.shape[1] // 2].detach().cpu()
@@ -70,7 +80,7 @@ def _part_of(image: Tensor, random: Random) -> Tensor:
 
 
 def _jittered(image: Tensor, random: Random) -> Tensor:
-    """After one change or several. A grey image stays grey."""
+    """A copy with one random change or several. A grey image stays grey."""
     level = 1 / 255 if image.is_floating_point() else full_scale(image.dtype) / 255
     levels, sure = image.float() / level, random.choice(_CHANGES)
     if len(levels) == 3 and torch.equal(levels[0], levels[1]) and torch.equal(levels[1], levels[2]):
@@ -141,7 +151,7 @@ def _compressed(levels: Tensor, random: Random) -> Tensor:
 
 @cache
 def _noise(channels: int) -> Tensor:
-    """Drawing it anew would cost as much as describing the copy."""
+    """Normal noise, drawn once, since drawing it for each copy would cost as much as describing the copy."""
     return torch.randn(2 * channels * _SIDE**2, generator=torch.Generator().manual_seed(0), device=CPU).float()
 
 

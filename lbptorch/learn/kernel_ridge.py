@@ -28,28 +28,36 @@ _GROUPS_FOR_CALIBRATION = 2048  # once there are more rows than landmarks
 
 
 class KernelRidge(KernelMachine):
-    """The default head. Its scores are calibrated logits: their softmax is a probability.
+    """A classifier by kernel ridge regression on one-hot classes, which tunes and calibrates itself.
 
-    That falls towards equal chances for a row that is further from all training rows than they are from each other,
-    except with the linear kernel.
+    It is the default head. Its scores are logits whose softmax is a probability. Except with the linear kernel, that
+    falls towards equal chances for a row which is further from all training rows than they are from each other.
 
-    Tuning and calibration need a class with two images; without one, typical values stand in.
+    The strength and the kernel's width are chosen by leave-one-out on at most 768 training rows. Tuning and calibration
+    need a class with two rows; without one, typical values stand in.
 
     Args:
-        kernel: ``"rbf"``, ``"linear"``, ``"intersection"`` or ``"chi2"`` (exponential).
-        strength: of the ridge. None chooses it by leave-one-out; the choice is ``chosen_strength``.
-        gamma: of the RBF and chi-square kernels, relative to the mean distance. None chooses it likewise.
-        scaling: ``"auto"`` takes histograms as they come: shares for the intersection and chi-square kernels,
-            and :class:`Hellinger` (unless a feature is negative) then :class:`Standardize` for the others.
+        kernel: ``"rbf"``, ``"linear"``, ``"intersection"`` or ``"chi2"``, which is the exponential chi-square kernel.
+        strength: The positive number that is added to the kernel's diagonal. None chooses one from 0.0001 to 10.
+        gamma: How narrow the RBF or chi-square kernel is: the kernel is ``exp(-gamma * distance / mean distance)``.
+            None chooses among three values.
+        scaling: ``"auto"`` takes histograms as counts or shares. The intersection and chi-square kernels get shares,
+            and the others get :class:`Hellinger` (unless a feature is negative) and then :class:`Standardize`.
             ``"none"`` changes nothing.
-        landmarks: past this many training rows, the kernel is approximated with this many.
-        balanced: take every class to be equally likely, however few training rows it has.
-        blocks: the sizes of consecutive blocks along the second axis, in histograms or else in features. Each is
-            scaled apart, and gets a weight in the RBF kernel that is learnt by leave-one-out: ``block_weights``.
+        landmarks: The most training rows that the kernel is measured against. Up to this many the solution is exact,
+            and past it a fixed sample of the rows approximates the kernel.
+        balanced: Whether to take every class to be equally likely, however few training rows it has.
+        blocks: The sizes of consecutive blocks along the second axis, in histograms or else in features. Each block is
+            scaled apart, and gets a weight in the RBF kernel that is learnt by leave-one-out.
 
-    >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
-    >>> KernelRidge().fit(rows, [0, 0, 1, 1]).predict(torch.tensor([[0.2, 0.8]])).item()
-    1
+    Attributes:
+        chosen_strength: The strength that the fit used. It is raised if rounding in the kernel would outweigh it.
+
+    Example:
+        >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+        >>> head = KernelRidge().fit(rows, [0, 0, 1, 1])
+        >>> head(torch.tensor([[0.05, 0.95]])).softmax(1)[0, 1].item() > 0.5
+        True
     """
 
     is_calibrated = True
@@ -82,11 +90,27 @@ class KernelRidge(KernelMachine):
     def fit(
         self, x: Tensor, y: Labels | None = None, groups: Labels | None = None, changes: Tensor | None = None
     ) -> Self:
-        """Learn from the features ``x`` and the class numbers ``y``. ``groups`` marks rows that belong together.
+        """Learn to tell the classes apart, and forget any earlier fit.
 
-        ``changes``, from :class:`Jittered`, shows which changes of an image do not matter, and the kernel then all but
-        ignores them. The copies are no training rows, so leaving an image out leaves nothing of it in. Classes that
-        differ only in such a change are found by leave-one-out, and told apart by a second fit that ignores nothing.
+        With ``changes``, the kernel all but ignores the ways in which copies differ from their originals. The copies
+        are not training rows, so leaving an image out leaves nothing of it in. Classes that differ only in such a
+        change are found by leave-one-out, and told apart by a second fit that ignores nothing.
+
+        Args:
+            x: The features, as (N, histograms, bins) or (N, features).
+            y: The class of each row, as (N,) integers from 0.
+            groups: A number for each row, which is equal for rows that are not independent, such as crops of one photo.
+                They are left out together.
+            changes: Features of some images and of changed copies of them, as (images, 1 + copies, …) from
+                :class:`Jittered`. The head must be one that ``takes_changes``.
+
+        Returns:
+            The head itself, fitted and on the device of ``x``.
+
+        Example:
+            >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+            >>> KernelRidge().fit(rows, [0, 0, 1, 1], changes=torch.stack([rows, 2 * rows], 1)).predict(rows).tolist()
+            [0, 0, 1, 1]
         """
         if changes is not None and not self.takes_changes:
             raise ValueError("changes need the kernel 'rbf' or 'linear', and scaling='auto'")
@@ -95,24 +119,52 @@ class KernelRidge(KernelMachine):
 
     @property
     def takes_changes(self) -> bool:
+        """Whether ``fit`` accepts ``changes``, which needs the RBF or linear kernel and ``scaling="auto"``."""
         return self._standardizes
 
     @property
     def block_weights(self) -> Tensor:
-        """Each block's share of the mean square distance. Without blocks, all features are one."""
+        """The (blocks,) weights that were learnt, which sum to 1. Without blocks, all features are one block."""
         self.check_fitted()
         return self.template.new_ones(1) if self.by_block is None else self.by_block.weights
 
     @property
     def has_novelty(self) -> bool:
+        """Whether it gives novelty, which needs a kernel that is not linear and two different training rows."""
         return len(self.left_out) > 0
 
     def scores_and_novelty(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Score each row, and say how far it is from the nearest training row.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            The (N, classes) scores, and the (N,) novelty from 0 to 1. That is the share of the training rows which look
+                less strange when each is left out.
+
+        Example:
+            >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+            >>> KernelRidge().fit(rows, [0, 0, 1, 1]).scores_and_novelty(torch.tensor([[9.0, 9.0]]))[1]
+            tensor([1.])
+        """
         logits, distances = self._logits_and_distances(self._like_fitted(x))
         return doubted(logits, distances, self.left_out), novelty(distances, self.left_out)
 
     def undoubted_scores(self, x: Tensor) -> Tensor:
-        """As if every row were known to belong to one of the classes."""
+        """Score each row as if it were known to belong to one of the classes, however strange it is.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            (N, classes) logits, which rank the classes as calling the head does.
+
+        Example:
+            >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+            >>> KernelRidge().fit(rows, [0, 0, 1, 1]).undoubted_scores(rows).argmax(1).tolist()
+            [0, 0, 1, 1]
+        """
         return self._logits(self._like_fitted(x))
 
     def _fit_leaving_out(
@@ -138,7 +190,7 @@ class KernelRidge(KernelMachine):
             exact.left_out = x.new_empty(0)  # it only divides a probability, so it has no say in doubting it
 
     def _new_exact_head(self, like: Tensor) -> "KernelRidge":
-        """What tells look-alikes apart is often in one histogram of many, so each gets a weight."""
+        """The head for look-alike classes. They often differ in one histogram of many, so each gets a weight."""
         blocks = self.blocks or ([1] * like.shape[1] if like.ndim > 2 else None)
         exact = KernelRidge(gamma=_GAMMAS[0], landmarks=self.landmarks, balanced=self.balanced, blocks=blocks)
         if exact.by_block is not None:
@@ -170,7 +222,7 @@ class KernelRidge(KernelMachine):
         return self._told_apart(x, super()._scores(x))
 
     def _logits_and_distances(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The distance is that to the nearest landmark."""
+        """The undoubted logits of each row, and its distance to the nearest landmark."""
         compare = self._comparison(x)
 
         def both(part: Tensor) -> Tensor:
@@ -217,9 +269,12 @@ class KernelRidge(KernelMachine):
     def _tuned_kernel(self, x: Tensor, y: Tensor, groups: Tensor | None) -> tuple[Tensor, float]:
         """Place the landmarks. Return the kernel among them and a strength, both tuned on a sample of the rows."""
         rows = sample_by_class(y, _ROWS_FOR_TUNING)
-        compared = self._place_landmarks(x[sent(rows, x.device)])
-        gamma, strength = self._tune(compared, y[rows], None if groups is None else groups[rows])
-        if len(x) > min(len(rows), self.landmarks):
+        sample, on_device = (y[rows], None if groups is None else groups[rows]), sent(rows, x.device)
+        if len(x) <= self.landmarks:
+            compared = self._place_landmarks(x)
+            gamma, strength = self._tune(compared[on_device[:, None], on_device], *sample)
+        else:
+            gamma, strength = self._tune(self._place_landmarks(x[on_device]), *sample)
             compared = self._place_landmarks(sampled(x, self.landmarks))
         if self.kernel != "linear":  # which keeps no landmarks
             apart = None if groups is None else sent(sampled(groups, self.landmarks), x.device)

@@ -18,7 +18,8 @@ class KernelSystem(NamedTuple):
     """Ridge regression on one-hot classes, whose weights solve ``(matrix + strength * penalty) @ weights = targets``.
 
     If every row is a landmark, ``matrix`` is the kernel and ``targets`` are the classes. Otherwise each row has
-    features, such as its kernel against the landmarks, and they are ``features.T @ features`` and ``features.T @ classes``.
+    features, such as its kernel against the landmarks, and they are the products of ``features.T`` with the
+    features and with the classes.
     """
 
     matrix: Tensor

@@ -34,7 +34,7 @@ class InParts(NamedTuple):
         return torch.cat([torch.cat([part(top, x) for x in lefts], 2) for top in range(0, self.height, side)], 1)
 
     def scaled(self, reading: Reading, is_stretched: bool = False) -> "InParts":
-        """With one scale for all parts. Each alone could be taken for an image of another depth."""
+        """Scale all parts alike, since each alone could be taken for an image of another depth."""
         scale: Callable[[Tensor], Tensor] = reading.forward
         if self.read(slice(0, 1), slice(0, 1)).dtype != torch.uint8:
             scale = reading.scale_of(self.overview(), is_stretched)
@@ -47,7 +47,7 @@ class OpensInParts(Protocol):
 
 
 def as_stored(image: LargeImage) -> InParts:
-    """Of a tensor, or of an array or whatever else can be sliced like one."""
+    """Read parts of a tensor, an array or whatever else can be sliced like one, with their values unchanged."""
     if len(getattr(image, "shape", ())) != 3:
         given = tuple(image.shape) if hasattr(image, "shape") else type(image).__name__
         raise ValueError(f"expected one (C, H, W) image, or a LargeImageFile for a path; got {given}")
@@ -68,7 +68,7 @@ def as_stored(image: LargeImage) -> InParts:
 
 
 def in_parts(image: LargeImage, reading: Reading) -> InParts:
-    """With the values that a model describes."""
+    """Read parts of any large image, with their values scaled as a model describes them."""
     if isinstance(image, OpensInParts):
         return image.in_parts(reading)
     stored = as_stored(image)

@@ -11,17 +11,19 @@ from lbptorch.functional.labels import class_sizes, class_sums, sampled, sent
 from lbptorch.learn.base import Fitted, Head
 from lbptorch.learn.leaving_out import LeftOut
 
-_OFTEN, _AT_LEAST = 0.2, 0.75  # of the rows of two classes, and in rows, that are taken for the other
-_FEWER = 3  # times as many errors
+# Two classes are confused if this share of their rows, and this many rows, are expected to be taken for the other.
+_OFTEN, _AT_LEAST = 0.2, 0.75
+_FEWER = 3  # the exact head must make this many times fewer errors
 _MOST_ROWS = 2048
 
 Judge = Callable[[Tensor, Tensor, Tensor | None], LeftOut]  # fits on rows, labels and groups; gives left-out logits
 
 
 class LookAlikes(Fitted):
-    """Sets of classes, within each of which an ``exact`` head divides the probability. Make it with :meth:`among`.
+    """Sets of classes that look alike, and an ``exact`` head that divides each set's probability among its members.
 
-    Other classes keep their probabilities, and each set its total, so these stay as robust as they were.
+    Other classes keep their probabilities, and each set its total, so these stay as robust as they were. Make it with
+    :meth:`among`.
     """
 
     members: Tensor  # (sets, largest) classes; a smaller set ends in the number of classes
@@ -35,7 +37,11 @@ class LookAlikes(Fitted):
     def among(
         cls, x: Tensor, y: Tensor, groups: Tensor | None, left_out: LeftOut, exact: Head, judge: Judge
     ) -> "LookAlikes | None":
-        """Of the pairs that the invariant ``left_out`` logits confuse, those that ``exact`` does not; or None."""
+        """Find the pairs of classes that an invariant fit confuses and ``exact`` does not, or None if there are none.
+
+        ``left_out`` holds the logits of the invariant fit. ``judge`` fits ``exact``, and is last called with the rows
+        of the classes found.
+        """
         classes, labels = left_out.scores.shape[1], y.cpu()
 
         def judged(rows: Tensor) -> LeftOut:

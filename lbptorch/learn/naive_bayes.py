@@ -14,17 +14,21 @@ _COUNTS_PER_HISTOGRAM = 2**14
 
 
 class NaiveBayes(Head):
-    """Scores are joint log-likelihoods.
+    """A classifier that takes the features of a class to be independent of each other.
+
+    It is the quickest head to fit. Its (N, classes) scores are joint log-likelihoods, whose softmax is far too sure.
 
     Args:
-        kind: ``"gaussian"`` or ``"multinomial"``.
-        smoothing: Gaussian: the share of the largest variance that is added to all (0.001).
-            Multinomial: the count that is added to each bin (1).
-        scaling: ``"auto"`` gives the Gaussian model square roots of shares, unless a feature is negative, and
-            gives the multinomial one counts of one size. With ``"none"`` they are scikit-learn's models.
+        kind: ``"gaussian"`` gives each feature a mean and a variance in each class. ``"multinomial"`` takes the
+            features as counts, which must not be negative.
+        smoothing: For the Gaussian model, the share of the largest variance that is added to all, by default 0.001. For
+            the multinomial one, the count that is added to each bin, by default 1.
+        scaling: ``"auto"`` gives the Gaussian model square roots of shares, unless a feature is negative, and gives the
+            multinomial one histograms of one total. With ``"none"`` they are scikit-learn's models.
 
-    >>> NaiveBayes("multinomial").fit(torch.eye(2), [0, 1]).predict(torch.tensor([[0.1, 0.9]])).item()
-    1
+    Example:
+        >>> NaiveBayes("multinomial").fit(torch.eye(2), [0, 1]).predict(torch.tensor([[0.1, 0.9]])).item()
+        1
     """
 
     rooted: Tensor
@@ -73,9 +77,8 @@ class NaiveBayes(Head):
         self._takes_roots = self.kind == "gaussian" and self.scaling == "auto" and bool(self.rooted)
 
     def _scaled(self, x: Tensor) -> Tensor:
-        takes_histograms = self._takes_roots or self.kind == "multinomial"
-        if takes_histograms and not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
-            raise ValueError(f"this {self.kind} NaiveBayes takes histograms, and a feature is negative")
+        if self.kind == "multinomial" and not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
+            raise ValueError("this multinomial NaiveBayes takes histograms, and a feature is negative")
         if self.kind == "multinomial" and self.scaling == "auto":
             return shares(x if x.ndim > 2 else x[:, None]).flatten(1).mul_(_COUNTS_PER_HISTOGRAM)
         return (roots_of_shares(x) if self._takes_roots else x).flatten(1)

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-_TRUSTED_SHARE = 0.98  # of rows that are like the training rows, which keep their probabilities
-_LEAST_WIDTH = 0.25
+_TRUSTED_SHARE = 0.98  # this share of familiar rows keep their probabilities
+_LEAST_WIDTH = 0.25  # of the fall in trust, in the logarithm of distance
 _LEAST_TRUST = 0.01  # so that the classes keep their order
-_COPY = 1e-4  # of the mean distance
+_COPY = 1e-4  # a row within this share of the mean distance is a copy
 
 
 def left_out_distances(among: Tensor, groups: Tensor | None) -> Tensor:
-    """From each row to the nearest that is neither in its group nor a copy, in rising order. Some rows have none."""
+    """The sorted distances from each row to the nearest that is neither in its group nor a copy, where there is one."""
     own = torch.arange(len(among), device=among.device) if groups is None else groups
     is_related = (own[:, None] == own) | (among <= _COPY * among.mean())
     nearest = among.masked_fill(is_related, torch.inf).amin(1)

@@ -35,19 +35,25 @@ _HOW_TO_SAY = "give the values of black and white with --value-range or value_ra
 
 
 class Reading(Configured):
-    """Which bands of a file are used, and how its values are scaled. Models and stores keep theirs.
+    """Says which bands of an image file are used, and scales its stored values to 8-bit or 16-bit levels.
+
+    Cameras and formats store the same picture as 12-bit, 16-bit, signed or float values. Models and feature stores keep
+    the reading that they were made with, so that later images are scaled in the same way.
 
     Args:
-        bands: as for :func:`read_image`. Three are taken as red, green and blue, and one as grey.
-        value_range: the values of black and white in files that do not say so themselves, which are those of 16-bit,
+        bands: ``"all"``, or the numbers of some bands from 0, as for :func:`read_image`. Three are taken as red, green
+            and blue, and one as grey. None reads an ordinary picture.
+        value_range: The values of black and of white in files that do not say so themselves, which are those of 16-bit,
             signed and float samples. Values beyond them are clipped.
-        depth: 8 or 16, the bits that every image is brought to, so that one picture gives one result however it
-            was saved. None leaves 8-bit and 16-bit files as they are.
-        guessed: whether ``value_range`` was told from the training files. An image that does not suit it is refused.
-        band_count: how many bands every file must have, if all of them were asked for.
+        depth: 8 or 16, the bits that every image is brought to, so that one picture gives one result however it was
+            saved. None leaves 8-bit and 16-bit files as they are.
+        guessed: Whether ``value_range`` was told from the training files. An image that does not suit it is then
+            refused.
+        band_count: How many bands every file must have, if all of them were asked for.
 
-    >>> Reading(value_range=(0, 4095))(torch.tensor([[[0, 2048, 4095]]], dtype=torch.uint16)).flatten().tolist()
-    [0, 128, 255]
+    Example:
+        >>> Reading(value_range=(0, 4095))(torch.tensor([[[0, 2048, 4095]]], dtype=torch.uint16)).flatten().tolist()
+        [0, 128, 255]
     """
 
     least_share = 1 / 16  # of a guessed range, that an image must reach
@@ -67,15 +73,50 @@ class Reading(Configured):
         self.depth, self.guessed, self.band_count = depth, guessed, band_count
 
     def but(self, **changes: Any) -> "Reading":
+        """Copy the reading with some settings changed.
+
+        Args:
+            **changes: New values for any of the constructor's arguments.
+
+        Returns:
+            A new reading.
+
+        Example:
+            >>> Reading(value_range=(0, 4095)).but(depth=16).value_range
+            (0.0, 4095.0)
+        """
         return Reading(**self.settings() | changes)
 
     def with_choices(self, bands: Bands = None, value_range: Sequence[float] | None = None) -> "Reading":
-        """With what the user gives in place of what was saved."""
+        """Let a user's choices replace those that were saved.
+
+        Args:
+            bands: The bands to use, or None to keep them.
+            value_range: The values of black and white, or None to keep them.
+
+        Returns:
+            A reading with those choices, which is this one if there are none.
+
+        Example:
+            >>> Reading(bands=[0]).with_choices(value_range=(0, 1023)).bands
+            (0,)
+        """
         chosen = self if bands is None else self.but(bands=bands, band_count=None)
         return chosen if value_range is None else chosen.but(value_range=value_range, guessed=False)
 
     def continuing(self, earlier: "Reading") -> "Reading":
-        """With the ``earlier`` choices for whatever this one leaves open. A guess is no choice."""
+        """Fill in whatever this reading leaves open from an earlier one. A guessed range counts as open.
+
+        Args:
+            earlier: The reading of the model or store that is continued.
+
+        Returns:
+            A new reading.
+
+        Example:
+            >>> Reading().continuing(Reading(bands=[3])).bands
+            (3,)
+        """
         kept: dict[str, Any] = {"depth": earlier.depth} if self.depth == 8 else {}
         if self.bands is None:
             kept |= {"bands": earlier.bands, "band_count": earlier.band_count}
@@ -84,7 +125,15 @@ class Reading(Configured):
         return self.but(**kept)
 
     def among(self, images: Iterable[Tensor]) -> "Reading":
-        """For images that come together, and so say more about their depth than each does alone."""
+        """Adapt to images that come together, which say more about their depth than each does alone.
+
+        Args:
+            images: (C, H, W) images of more than 8 bits, with their values as stored.
+
+        Returns:
+            The reading to use for them. It has a guessed range if they plainly fill 16 bits, and is stricter if all of
+                them are darker than the range that was guessed before.
+        """
         if not self.can_guess:
             return self
         usual, contrasts = _surveyed(images)
@@ -97,25 +146,60 @@ class Reading(Configured):
         return wary
 
     def point_out_guess(self) -> None:
+        """Log a remark if the range was guessed, unless the guess is that of ordinary 16-bit pictures."""
         if self.guessed and self.value_range is not None and (self.value_range, self.depth) != (SIXTEEN_BITS, 8):
             low, high = self.value_range
             remark(f"as the files suggest, values are read from {low:g} to {high:g}, and {self.depth} bits are kept")
 
     def forward(self, image: Tensor, is_stretched: bool = False) -> Tensor:
-        """One (C, H, W) image as uint8 or uint16. It ``is_stretched`` if its file declared a depth."""
+        """Scale one image to levels. One whose range cannot be told, or does not suit, is a ``ValueError``.
+
+        Args:
+            image: A (C, H, W) image of any dtype, with its values as stored.
+            is_stretched: Whether its file declared a depth, so that its values have already been stretched to fill 16
+                bits.
+
+        Returns:
+            The image as uint8 or uint16, according to ``depth``.
+
+        Example:
+            >>> Reading()(torch.tensor([[[0.0, 0.5, 1.0]]])).flatten().tolist()
+            [0, 128, 255]
+        """
         if image.dtype == torch.uint8:
             return (image.int() * 257).to(torch.uint16) if self.depth == 16 else image
         return self.scale_of(image, is_stretched)(image)
 
     def scale_of(self, image: Tensor, is_stretched: bool) -> Callable[[Tensor], Tensor]:
-        """What scales an image of more than 8 bits, or any part of it."""
+        """Choose the scale for an image of more than 8 bits, so that all its parts can be scaled alike.
+
+        Args:
+            image: The (C, H, W) image, or an overview of it.
+            is_stretched: Whether its file declared a depth, so that its values have already been stretched to fill 16
+                bits.
+
+        Returns:
+            A function that scales any part of the image to uint8 or uint16.
+        """
         if image.dtype == torch.uint16 and self.depth != 8 and (is_stretched or self.is_as_stored):
             return lambda part: part
         low, high = SIXTEEN_BITS if is_stretched else self._range_of(image)
         return lambda part: scaled(part, low, high, torch.uint8 if self.depth == 8 else torch.uint16)
 
     def of_tensors(self, images: Images) -> Images:
-        """A batch or a list from a program. Without a range, its floats and wide integers are left as they are."""
+        """Scale images that come from a program, and not from files.
+
+        Args:
+            images: A (N, C, H, W) batch, one (C, H, W) image or a list.
+
+        Returns:
+            The images in the same arrangement. Without a ``value_range``, floats and wide integers are left as they
+                are.
+
+        Example:
+            >>> Reading().of_tensors(torch.full((2, 3, 4, 4), 65535, dtype=torch.uint16)).dtype
+            torch.uint8
+        """
         if isinstance(images, Tensor) and images.ndim == 3:
             return self._of_tensor(images)
         if isinstance(images, Tensor):
@@ -136,20 +220,29 @@ class Reading(Configured):
         return [reading._of_tensor(image) for image in images]
 
     def as_picture(self, image: Tensor) -> Tensor:
-        """One chosen band is grey."""
+        """Make a single chosen band into a grey picture.
+
+        Args:
+            image: A (…, C, H, W) image or batch.
+
+        Returns:
+            A view with three equal channels if one band was chosen, and otherwise the image itself.
+        """
         return image.expand(*image.shape[:-3], 3, -1, -1) if self.bands is not None and image.shape[-3] == 1 else image
 
     @property
     def other_bands(self) -> int | None:
-        """How many bands there are, unless they make a grey or a colour picture."""
+        """How many bands were chosen, or None if they make a grey or a colour picture."""
         return len(self.bands) if isinstance(self.bands, tuple) and len(self.bands) not in (1, 3) else None
 
     @property
     def can_guess(self) -> bool:
+        """Whether the range of values is still open, so that images may be used to guess it."""
         return self.depth is not None and (self.value_range is None or self.guessed)
 
     @property
     def is_as_stored(self) -> bool:
+        """Whether 8-bit and 16-bit values are left as they are."""
         return self.depth is None and self.value_range is None
 
     def _changes(self, images: Tensor) -> bool:

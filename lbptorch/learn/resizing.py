@@ -13,7 +13,7 @@ _CHANGE_NO_VALUE = ("ToImage", "ToPureTensor", "PILToTensor", "ToTensor", "Ident
 
 
 def steps_of(transform: Any) -> list[Step]:
-    """Of a transform, a chain of them, or None."""
+    """The steps that a transform, a chain of them, or None stands for."""
     name, is_stock = type(transform).__name__, type(transform).__module__.startswith(("torch.", "torchvision."))
     if transform is None or (is_stock and name in _CHANGE_NO_VALUE):
         return []
@@ -35,7 +35,7 @@ def steps_of(transform: Any) -> list[Step]:
 
 
 def steps_in(dataset: Any) -> list[Step]:
-    """Of a Dataset or a loader, and of those that it wraps or joins."""
+    """The steps that a Dataset or a loader applies, with those of the ones that it wraps or joins."""
     parts = getattr(dataset, "datasets", [dataset.dataset] if hasattr(dataset, "dataset") else [])
     first, *others = [steps_in(part) for part in parts] if isinstance(parts, Sequence) and parts else [[]]
     if any(other != first for other in others):
@@ -54,7 +54,7 @@ def check_repeatable(steps: Sequence[Step]) -> None:
 
 
 def resized(images: Tensor, steps: Sequence[Step]) -> Tensor:
-    """Transforms that are not known are left to the caller."""
+    """Apply the steps. Foreign ones are skipped, since the caller still applies those itself."""
     from torchvision.transforms.v2 import functional as F
 
     if torch.compiler.is_exporting() and any(step[0] in ("Resize", "CenterCrop") for step in steps):

@@ -15,21 +15,28 @@ _NEIGHBOUR_SHARPNESS = 20.0
 
 
 class HistogramSelector(Fitted):
-    """Ranks the histograms and keeps the best.
+    """Ranks a descriptor's histograms by how well they tell the classes apart, and keeps the best.
+
+    ``fit(x, y)`` takes (N, histograms, bins) and class numbers, and looks at no more than 8,000 rows, or 1,000 when
+    greedy. Afterwards, ``descriptor.select(selector.kept)`` computes only the histograms that are kept.
 
     Args:
-        keep: how many; a float below 1 is a share of them. ``"auto"`` takes the smallest count with the best
-            leave-one-out accuracy on the training data.
-        method: ``"similarity"`` ranks by :func:`histogram_scores`, as Porebski et al. do, and ``"separation"``
-            by :func:`separation_scores`. ``"greedy"`` adds whichever histogram helps those chosen most, so it
-            avoids duplicates.
+        keep: How many to keep; a float below 1 is a share of them. ``"auto"`` takes the smallest count with the best
+            leave-one-out accuracy on the training rows.
+        method: ``"similarity"`` ranks by :func:`histogram_scores`, as Porebski et al. do, and ``"separation"`` by
+            :func:`separation_scores`. ``"greedy"`` adds whichever histogram helps those chosen most, so it avoids
+            duplicates.
 
-    After ``fit``: ``scores`` per histogram; ``ranking``, best first; ``curve``, the accuracy of the first 1,
-    2, … of them; and ``kept``. ``descriptor.select(selector.kept)`` computes only those.
+    Attributes:
+        scores: The (histograms,) score of each.
+        ranking: The numbers of the histograms, best first.
+        curve: The leave-one-out accuracy of the first 1, 2, … histograms of the ranking.
+        kept: The numbers of those that are kept.
 
-    >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
-    >>> HistogramSelector().fit(x, [0, 0, 1, 1]).kept.tolist()
-    [0]
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+        >>> HistogramSelector().fit(x, [0, 0, 1, 1]).kept.tolist()
+        [0]
     """
 
     scores: Tensor
@@ -47,6 +54,14 @@ class HistogramSelector(Fitted):
         self.keep, self.method = keep, method
 
     def forward(self, x: Tensor) -> Tensor:
+        """Pick out the histograms that are kept.
+
+        Args:
+            x: (N, histograms, bins), as was fitted.
+
+        Returns:
+            (N, kept, bins), with the best histogram first.
+        """
         return self._like_fitted(x)[:, self.kept]
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:

@@ -3,11 +3,12 @@
 from collections import OrderedDict
 from contextlib import suppress
 from inspect import Parameter, signature
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import Tensor, nn
 
+from lbptorch._utils.devices import Module
 from lbptorch._utils.files import blaming, pack, read_whole
 from lbptorch._utils.modules import Configured, constructor_defaults, read_settings
 from lbptorch._utils.paths import PathLike, local_path, write_atomically
@@ -22,7 +23,20 @@ MODEL_VERSION = 3
 def save(module: nn.Module, path: PathLike) -> None:
     """Write a module, with its settings and its state, to one safetensors file.
 
-    It may be made of lbptorch's modules, the layers of ``torch.nn``, and classes that you :func:`register`.
+    Unlike a state dict, the file is enough for :func:`load` to rebuild the module. Unlike a pickle, it holds no code.
+
+    Args:
+        module: A module that is made of lbptorch's modules, the layers of ``torch.nn``, and classes that you
+            :func:`register`. Any other part is a ``TypeError``.
+        path: The file. One that exists is replaced only once the new one is whole.
+
+    Example:
+        >>> from lbptorch import NaiveBayes
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     save(NaiveBayes().fit(torch.eye(2), [0, 1]), f"{folder}/head.safetensors")
+        ...     type(load(f"{folder}/head.safetensors")).__name__
+        'NaiveBayes'
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"save takes a module, such as train(…).model, and then a path; got {type(module).__name__}")
@@ -31,12 +45,38 @@ def save(module: nn.Module, path: PathLike) -> None:
     write_atomically(path, pack(module.state_dict(), header))
 
 
-def load(path: PathLike, device: torch.device | str = "cpu") -> Any:
-    """Read what :func:`save` wrote, in eval mode. No pickled code runs, and a damaged file is refused."""
+@overload
+def load(path: PathLike, device: torch.device | str = "cpu") -> nn.Module: ...
+@overload
+def load(path: PathLike, device: torch.device | str = "cpu", *, kind: type[Module]) -> Module: ...
+def load(path: PathLike, device: torch.device | str = "cpu", *, kind: type[nn.Module] = nn.Module) -> nn.Module:
+    """Rebuild a module from a file that :func:`save` wrote, in this release or an earlier one.
+
+    No pickled code runs, and a damaged file is refused.
+
+    Args:
+        path: The file.
+        device: Where the module is put.
+        kind: The class that you expect, which type checkers then know. Any other is a ``TypeError``.
+
+    Returns:
+        The module, in eval mode.
+
+    Example:
+        >>> from lbptorch import NaiveBayes
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     save(NaiveBayes().fit(torch.eye(2), [0, 1]), f"{folder}/head.safetensors")
+        ...     head = load(f"{folder}/head.safetensors", kind=NaiveBayes)
+        >>> head.predict(torch.eye(2)).tolist()
+        [0, 1]
+    """
     header, tensors = read_whole(local_path(path), "model", MODEL_VERSION)
     with blaming(path):
         module = from_settings(header["module"])
         module.load_state_dict(tensors)  # which copies them, so that the module outlives changes to the file
+    if not isinstance(module, kind):
+        raise TypeError(f"{path} holds a {type(module).__name__}, not a {kind.__name__}")
     if header["version"] == 1 and hasattr(module, "reading"):
         module.reading = Reading(depth=None)  # it learnt from 16-bit files as they are
     return module.to(device).eval()

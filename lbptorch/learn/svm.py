@@ -19,12 +19,24 @@ _MOST_STEPS, _TOLERANCE, _RELAXATION = 1000, 2e-3, 1.8
 
 
 class KernelSVM(KernelMachine):
-    """An SVM with the ``"intersection"``, ``"chi2"``, ``"rbf"`` or ``"linear"`` kernel.
+    """A support vector machine with a kernel, which sets each class against the rest under the squared hinge loss.
 
-    ``C`` is the cost of a margin violation. The other arguments are those of :class:`KernelRidge`.
+    Its (N, classes) scores are margins, and not probabilities: about 1 or more for a row's own class, and −1 or less
+    for the others.
 
-    >>> KernelSVM("chi2").fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
-    [0, 1, 2]
+    Args:
+        kernel: ``"intersection"``, ``"chi2"``, which is the exponential chi-square kernel, ``"rbf"`` or ``"linear"``.
+        C: The positive cost of a row on the wrong side of the margin. A larger one fits the training rows more closely.
+        gamma: How narrow the RBF or chi-square kernel is: the kernel is ``exp(-gamma * distance / mean distance)``.
+        scaling: ``"auto"`` takes histograms as counts or shares. The intersection and chi-square kernels get shares,
+            and the others get :class:`Hellinger` (unless a feature is negative) and then :class:`Standardize`.
+            ``"none"`` changes nothing.
+        landmarks: The most training rows that the kernel is measured against. Up to this many the solution is exact,
+            and past it a fixed sample of the rows approximates the kernel.
+
+    Example:
+        >>> KernelSVM("chi2").fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
+        [0, 1, 2]
     """
 
     def __init__(
@@ -67,7 +79,22 @@ class KernelSVM(KernelMachine):
 
 
 class LinearSVM(KernelSVM):
-    """The linear SVM. With ``scaling="none"`` it solves the problem of scikit-learn's ``LinearSVC``."""
+    """A linear support vector machine, which sets each class against the rest under the squared hinge loss.
+
+    Its (N, classes) scores are margins, and not probabilities. With ``scaling="none"`` it solves the problem of
+    scikit-learn's ``LinearSVC``.
+
+    Args:
+        C: The positive cost of a row on the wrong side of the margin. A larger one fits the training rows more closely.
+        scaling: ``"auto"`` applies :class:`Hellinger` (unless a feature is negative) and then :class:`Standardize`.
+            ``"none"`` changes nothing.
+        landmarks: If there are more rows and more features than this, the weights are sought only among the
+            combinations of this many rows.
+
+    Example:
+        >>> LinearSVM().fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
+        [0, 1, 2]
+    """
 
     def __init__(self, C: float = 10.0, *, scaling: str = "auto", landmarks: int = 4096) -> None:
         super().__init__("linear", C=C, scaling=scaling, landmarks=landmarks)

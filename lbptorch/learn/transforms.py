@@ -33,16 +33,25 @@ def roots_of_shares(x: Tensor) -> Tensor:
 
 
 class Hellinger(Fitted):
-    """Square roots of shares, so that Euclidean distance becomes the Hellinger distance.
+    """Takes square roots of histograms, so that Euclidean distance becomes the Hellinger distance.
 
-    Each histogram of (N, histograms, bins) is first scaled to sum 1; (N, features) is taken as it is.
-    There is nothing to learn, so it also works without ``fit``.
+    Large bins then no longer drown out small ones. Each histogram of (N, histograms, bins) is first scaled to sum 1,
+    while (N, features) is taken as it is. There is nothing to learn, so it also works without ``fit``.
 
-    >>> Hellinger()(torch.tensor([[[9.0, 16.0, 0.0]]]))
-    tensor([[[0.6000, 0.8000, 0.0000]]])
+    Example:
+        >>> Hellinger()(torch.tensor([[[9.0, 16.0, 0.0]]]))
+        tensor([[[0.6000, 0.8000, 0.0000]]])
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        """Take the square roots.
+
+        Args:
+            x: The features, as (N, histograms, bins) or (N, features). None may be negative.
+
+        Returns:
+            Floats in the shape of ``x``. Each histogram has the length 1, unless it is empty.
+        """
         x = as_features(x)
         if not torch.compiler.is_compiling() and x.numel() and x.min() < 0:
             raise ValueError("the Hellinger map takes histograms, and a feature is negative")
@@ -53,9 +62,19 @@ class Hellinger(Fitted):
 
 
 class Standardize(Fitted):
-    """Centres each feature and evens out their spreads, so that rows have a mean square length of 1.
+    """Centres each feature and evens out their spreads, so that the training rows have a mean square length of 1.
 
-    ``floor`` times the mean variance is added to each variance, so that rare bins do not become noise.
+    ``fit(x)`` learns the mean and the variance of each feature.
+
+    Args:
+        floor: The share of the mean variance that is added to each variance, so that rare bins do not become noise. It
+            is 0 or more.
+
+    Example:
+        >>> x = torch.tensor([[1.0, 10.0], [3.0, 50.0]])
+        >>> Standardize(floor=0).fit(x)(x)
+        tensor([[-0.7071, -0.7071],
+                [ 0.7071,  0.7071]])
     """
 
     mean: Tensor
@@ -63,10 +82,18 @@ class Standardize(Fitted):
 
     def __init__(self, floor: float = _FLOOR) -> None:
         super().__init__("mean", "scale")
-        check_number("floor", floor)
+        check_number("floor", floor, 0)
         self.floor = floor
 
     def forward(self, x: Tensor) -> Tensor:
+        """Centre and scale the features.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            Floats in the shape that was fitted.
+        """
         return (self._like_fitted(x) - self.mean).mul_(self.scale)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
@@ -88,10 +115,22 @@ def evening_scale(variance: Tensor, floor: float = _FLOOR) -> Tensor:
 
 
 class PCAWhitening(Fitted):
-    """The leading principal components, each divided by its standard deviation to the ``power``.
+    """Reduces features to their leading principal components, and evens out the spreads of those.
 
-    Gives (N, dimensions), or fewer where the training rows span fewer. ``normalize`` then scales each row to
-    length 1, so that L2 ranks as the cosine does.
+    ``fit(x)`` always gives the same components for the same rows. They are exact if the rows or the features number at
+    most eight times the ``dimensions``. Otherwise they are found by iteration, until each is an eigenvector of the
+    covariance to within 3% of its variance. The variances are then usually right to within 0.2%.
+
+    Args:
+        dimensions: How many components are kept. There are fewer if the training rows span fewer.
+        power: Each component is divided by its standard deviation to this power. So 0 is plain PCA, and 1 is full
+            whitening.
+        normalize: Whether each row is then scaled to length 1, so that L2 distance ranks as the cosine does.
+
+    Example:
+        >>> x = torch.rand(20, 3, 10)
+        >>> PCAWhitening(4).fit(x)(x).shape
+        torch.Size([20, 4])
     """
 
     mean: Tensor
@@ -104,6 +143,14 @@ class PCAWhitening(Fitted):
         self.dimensions, self.power, self.normalize = dimensions, power, normalize
 
     def forward(self, x: Tensor) -> Tensor:
+        """Project the features onto the components.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            (N, dimensions) floats, with the component of the largest variance first.
+        """
         projected = (self._like_fitted(x).flatten(1) - self.mean) @ self.projection
         return F.normalize(projected) if self.normalize else projected
 
@@ -116,12 +163,18 @@ class PCAWhitening(Fitted):
 
 
 class Pipeline(Head):
-    """Fitted modules in a row. Each is fitted on what those before it give.
+    """A chain of transforms that may end in a head, and is fitted and called as one module.
 
-    >>> from lbptorch import KNN
-    >>> model = Pipeline([Hellinger(), PCAWhitening(2), KNN(metric="l2")])
-    >>> model.fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
-    [0, 1, 2]
+    ``fit(x, y)`` fits each step on what the steps before it give. The labels are needed only if a step needs them.
+
+    Args:
+        steps: The modules in order, such as :class:`Hellinger`, :class:`PCAWhitening` and any :class:`Head`.
+
+    Example:
+        >>> from lbptorch import KNN
+        >>> model = Pipeline([Hellinger(), PCAWhitening(2), KNN(metric="l2")])
+        >>> model.fit(torch.eye(3), [0, 1, 2]).predict(torch.eye(3)).tolist()
+        [0, 1, 2]
     """
 
     needs_labels = False  # it may end in a transform
@@ -135,9 +188,19 @@ class Pipeline(Head):
 
     @property
     def has_novelty(self) -> bool:
+        """Whether the last step gives novelty."""
         return getattr(self.steps[-1], "has_novelty", False)
 
     def scores_and_novelty(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Pass the rows through the transforms, and ask the last step for its scores and novelty.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+
+        Returns:
+            The (N, classes) scores, and the (N,) novelty from 0 to 1. That is the share of the training rows which look
+                less strange when each is left out.
+        """
         return self.steps[-1].scores_and_novelty(self._before_last(self._like_fitted(x)))
 
     def _scores(self, x: Tensor) -> Tensor:

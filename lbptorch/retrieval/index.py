@@ -22,13 +22,24 @@ _PAIRS_AT_ONCE = 2**22
 
 
 class Index(Fitted):
-    """Exact search under a metric of :func:`pairwise_distance`, with optional weights per histogram.
+    """A gallery of feature rows that is searched exactly for those nearest to a query.
 
-    ``gallery`` holds the rows, ``labels`` their classes and ``groups`` their groups, if any were given.
+    ``fit`` stores the rows, ``add`` appends more, and ``search`` finds them. It is a module, so it moves between
+    devices and can be saved.
 
-    >>> index = Index("l1").fit(torch.tensor([[1.0, 0.0], [0.0, 1.0]])).add(torch.tensor([[0.8, 0.2]]))
-    >>> index.leave_one_out(1).indices.flatten().tolist()
-    [2, 2, 0]
+    Args:
+        metric: One of the metrics that :func:`pairwise_distance` defines.
+        weights: A weight of 0 or more for each histogram, as for :func:`pairwise_distance`.
+
+    Attributes:
+        gallery: The rows, numbered from 0 in the order in which they were given.
+        labels: The class of each row. It is empty if none were given.
+        groups: The group of each row. It is empty if none were given.
+
+    Example:
+        >>> index = Index("l1").fit(torch.tensor([[1.0, 0.0], [0.0, 1.0]]))
+        >>> index.search(torch.tensor([[0.2, 0.8]]), k=2).indices
+        tensor([[1, 0]])
     """
 
     gallery: Tensor
@@ -44,13 +55,40 @@ class Index(Fitted):
         )
 
     def fit(self, x: Tensor, y: Labels | None = None, groups: Labels | None = None) -> Self:
-        """Store the rows. Those of one group, such as crops of one photo, are later left out together."""
+        """Store the rows of the gallery, in place of any earlier ones.
+
+        Args:
+            x: The features, as (N, histograms, bins) or (N, features).
+            y: The class of each row, as (N,) integers from 0. It is needed only to score the index or to classify with
+                it.
+            groups: A number for each row, which is equal for rows that are not independent, such as crops of one photo.
+                :meth:`leave_one_out` leaves them out together.
+
+        Returns:
+            The index itself, on the device of ``x``.
+
+        Example:
+            >>> len(Index().fit(torch.eye(3), [0, 0, 1]).gallery)
+            3
+        """
         super().fit(x, y)
         self.groups = self.labels[:0] if groups is None else group_numbers(groups, self.gallery, None)
         return self
 
     def add(self, x: Tensor, y: Labels | None = None) -> Self:
-        """Append rows, which are numbered on from the last."""
+        """Append rows to the gallery. They are numbered on from the last, and each is a group of its own.
+
+        Args:
+            x: Features in the shape, and on the device, that were fitted: (N, histograms, bins) or (N, features).
+            y: Their classes, which must be given if and only if the index has labels.
+
+        Returns:
+            The index itself.
+
+        Example:
+            >>> len(Index().fit(torch.eye(3)).add(torch.ones(2, 3)).gallery)
+            5
+        """
         if not self.is_fitted:
             return self.fit(x, y)
         if (y is None) != (len(self.labels) == 0):
@@ -63,16 +101,50 @@ class Index(Fitted):
         return self
 
     def search(self, x: Tensor, k: int, exclude: Exclude = None) -> Neighbours:
-        """The k nearest rows for each query, as :func:`nearest`."""
+        """Find the ``k`` nearest gallery rows for each query. Equal distances rank by lower row number.
+
+        Args:
+            x: The queries, in the shape and on the device that were fitted.
+            k: How many rows to find for each query, from 1 to the size of the gallery.
+            exclude: For each query, the number of one gallery row to leave out, or -1 for none.
+
+        Returns:
+            ``distances`` and int64 ``indices``, each (N, k) and nearest first.
+
+        Example:
+            >>> Index().fit(torch.eye(3)).search(torch.tensor([[0.0, 0.25, 0.75]]), 2).distances
+            tensor([[0.2500, 0.7500]])
+        """
         return self._search(self._embed(self._like_fitted(x)), k, exclude)
 
     def forward(self, x: Tensor, k: int, exclude: Exclude = None) -> Neighbours:
+        """Do what :meth:`search` does, so that the index can be called and exported as any module.
+
+        Args:
+            x: The queries, in the shape and on the device that were fitted.
+            k: How many rows to find for each query, from 1 to the size of the gallery.
+            exclude: For each query, the number of one gallery row to leave out, or -1 for none.
+
+        Returns:
+            ``distances`` and int64 ``indices``, each (N, k) and nearest first.
+        """
         return self.search(x, k, exclude)
 
     def leave_one_out(self, k: int, rows: slice | Tensor = slice(None)) -> Neighbours:
-        """For each of the gallery's own ``rows``, the k nearest others that are not of its group.
+        """Use the gallery's own rows as queries, each with itself and its group left out.
 
-        If there are fewer, rows of its group follow at an infinite distance.
+        If fewer than ``k`` rows are left, rows of its group follow at an infinite distance.
+
+        Args:
+            k: How many rows to find for each, which is less than the size of the gallery.
+            rows: Which rows ask, as a slice or as row numbers. By default all do.
+
+        Returns:
+            ``distances`` and int64 ``indices``, each (N, k) and nearest first.
+
+        Example:
+            >>> Index("l1").fit(torch.tensor([[1.0, 0.0], [0.0, 1.0], [0.8, 0.2]])).leave_one_out(1).indices.flatten()
+            tensor([2, 2, 0])
         """
         self.check_fitted()
         own = torch.arange(len(self.gallery), device=self.gallery.device)[rows]
@@ -80,14 +152,32 @@ class Index(Fitted):
         return self._search(self.gallery[rows], k, Apart(self.groups[rows], self.groups) if len(self.groups) else own)
 
     def save(self, path: PathLike) -> None:
+        """Write the index, with its settings and its rows, to one safetensors file that :meth:`load` reads.
+
+        Args:
+            path: The file, which is replaced if it exists.
+        """
         storage.save(self, path)
 
     @classmethod
     def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:
-        index = storage.load(path, device)
-        if not isinstance(index, cls):
-            raise TypeError(f"{path} holds a {type(index).__name__}, not a {cls.__name__}")
-        return index
+        """Read an index that was saved. A file that holds anything but this class is a ``TypeError``.
+
+        Args:
+            path: The file.
+            device: Where the index is put.
+
+        Returns:
+            The index, ready to search.
+
+        Example:
+            >>> from tempfile import TemporaryDirectory
+            >>> with TemporaryDirectory() as folder:
+            ...     Index().fit(torch.eye(3)).save(f"{folder}/index.safetensors")
+            ...     len(Index.load(f"{folder}/index.safetensors").gallery)
+            3
+        """
+        return storage.load(path, device, kind=cls)
 
     def _fit(self, x: Tensor, y: Tensor | None, groups: Tensor | None) -> None:
         self._store(x.clone(memory_format=torch.contiguous_format), y)

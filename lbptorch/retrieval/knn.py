@@ -9,12 +9,20 @@ from lbptorch.retrieval.index import Index
 
 
 class KNN(Head):
-    """The k nearest training rows vote; among equal votes, the class with the nearest row wins.
+    """A classifier in which the k nearest training rows vote.
 
-    It searches ``Index(metric)``, or the ``index`` that is given, such as an :class:`LBPCWIndex`.
+    Its (N, classes) scores are the shares of the votes, lowered a little so that among equal votes the class with the
+    nearest row wins.
 
-    >>> KNN().fit(torch.eye(3), [0, 1, 2]).predict(torch.tensor([[0.1, 0.7, 0.2]])).item()
-    1
+    Args:
+        k: How many rows vote, from 1 to the number of training rows.
+        metric: A metric of :func:`pairwise_distance`. None is ``"intersection"``, or the metric of the ``index``.
+        index: The index that holds and searches the training rows, such as an :class:`LBPCWIndex`. None is
+            ``Index(metric)``.
+
+    Example:
+        >>> KNN().fit(torch.eye(3), [0, 1, 2]).predict(torch.tensor([[0.1, 0.7, 0.2]])).item()
+        1
     """
 
     def __init__(self, k: int = 1, metric: str | None = None, index: Index | None = None) -> None:

@@ -12,19 +12,26 @@ PLANE_NAMES = ("green", "red", "blue", "yellow")
 
 
 class LBPCWIndex(Index):
-    """Searches ``LBPNZ(normalize=False)`` counts with each class's own two planes and weights.
+    """The index of Palai et al., which compares each class by its own two colour planes and weights.
 
-    A class's relevant plane is the one whose counts vary least over its images; its other plane is the
-    opposite side of the same Lab axis. A query is fused once for each candidate class, so its own label is
-    never needed. A plane that is empty in a class is not its relevant one, and gets no weight.
+    ``fit(x, y)`` takes the (N, 4, bins) counts of ``LBPNZ(normalize=False)`` and class numbers. A class's relevant
+    plane is the one whose counts vary least over its images, and its other plane is the opposite side of the same Lab
+    axis. A plane that is empty in a class is not its relevant one, and gets no weight. A query is fused once for each
+    class of the gallery, so its own label is never needed.
 
-    After ``fit``, with a row per class: ``spreads`` (4), ``planes`` (relevant, other), ``class_weights`` (the
-    same order) and ``axes``.
+    Args:
+        metric: One of the metrics that :func:`pairwise_distance` defines.
 
-    >>> counts = torch.tensor([[[5.0], [1], [9], [2]], [[6], [4], [1], [8]]])
-    >>> index = LBPCWIndex().fit(counts, [0, 0])
-    >>> index.axes, index.plane_names, index.class_weights
-    (['a*'], [('green', 'red')], tensor([[0.7500, 0.2500]]))
+    Attributes:
+        spreads: (classes, 4): the mean standard deviation of each plane's counts.
+        planes: (classes, 2): the numbers of the relevant plane and of the other.
+        class_weights: (classes, 2): the weights of those two, which sum to 1.
+
+    Example:
+        >>> counts = torch.tensor([[[5.0], [1], [9], [2]], [[6], [4], [1], [8]]])
+        >>> index = LBPCWIndex().fit(counts, [0, 0])
+        >>> index.axes, index.plane_names, index.class_weights
+        (['a*'], [('green', 'red')], tensor([[0.7500, 0.2500]]))
     """
 
     spreads: Tensor
@@ -37,14 +44,29 @@ class LBPCWIndex(Index):
 
     @property
     def plane_names(self) -> list[tuple[str, str]]:
+        """For each class, the colours of its relevant plane and of its other one."""
         return [(PLANE_NAMES[relevant], PLANE_NAMES[other]) for relevant, other in self.planes.tolist()]
 
     @property
     def axes(self) -> list[str]:
+        """For each class, the Lab axis of its two planes: ``"a*"`` or ``"b*"``."""
         return ["a*" if relevant < 2 else "b*" for relevant, _ in self.planes.tolist()]
 
     def fuse(self, x: Tensor, classes: Tensor | int) -> Tensor:
-        """(N, 2, bins): the weighted planes of one class, or of a class per row."""
+        """Pick and weigh the two planes of each row, as a class does.
+
+        Args:
+            x: (N, 4, bins) counts.
+            classes: One class number for all rows, or (N,) with one for each.
+
+        Returns:
+            (N, 2, bins): the relevant plane and then the other, each times its weight.
+
+        Example:
+            >>> counts = torch.tensor([[[5.0], [1], [9], [2]], [[6], [4], [1], [8]]])
+            >>> LBPCWIndex().fit(counts, [0, 0]).fuse(counts[:1], 0).flatten()
+            tensor([3.7500, 0.2500])
+        """
         return self._fused(self._like_fitted(x), classes)
 
     def _fused(self, x: Tensor, classes: Tensor | int) -> Tensor:

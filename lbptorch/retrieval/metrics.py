@@ -1,7 +1,6 @@
 """Every retrieval metric from one search."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,21 +21,27 @@ _HITS_FOR_TIES = 4
 
 
 class RetrievalMetrics(Metric):
-    """Precision, recall and F1 at k, ARR, mAP, their curves and the confusion matrix.
+    """A torchmetrics metric of how well a search finds rows of the query's class.
 
-    A gallery row is relevant if it has the query's class. A query with nothing relevant scores 0. ARR (recall
-    at the number of relevant rows) and mAP count relevant rows past ``depth`` hits as not found.
-    Hits at equal distances score the mean over all their orders, so the order of the gallery changes nothing.
+    It gives precision, recall and F1 at k, the average retrieval rate (ARR, the recall at the number of relevant rows),
+    the mean average precision, their curves and a confusion matrix. :func:`evaluate_retrieval` does all of it in one
+    call.
 
-    ``compute`` gives ``precision``, ``recall``, ``f1``, ``arr`` and ``map``; ``precision_curve``,
-    ``recall_curve`` and ``f1_curve`` over ranks 1 to ``depth``; each of those with ``class_`` in front and a
-    row per class (0 for a class without queries); and ``confusion``, which counts the classes (columns) among
-    the first k hits of each class's queries (rows).
+    A gallery row is relevant if it has the query's class, and a query with nothing relevant scores 0. Hits at equal
+    distances score the mean over all their orders, so the order of the gallery changes nothing.
 
-    >>> metrics = RetrievalMetrics(num_classes=2, k=1, depth=2)
-    >>> metrics.update(torch.tensor([[0, 0], [0, 0]]), torch.tensor([0, 1]), torch.tensor([2, 2]))
-    >>> metrics.compute()["map"].item()
-    0.5
+    Args:
+        num_classes: How many classes there are. Labels run from 0 to one less.
+        k: The number of hits at which precision, recall, F1 and the confusion matrix are taken.
+        depth: How many hits are looked at, which is at least ``k`` and by default ``k``. Relevant rows past it count as
+            not found.
+        sync_on_compute: Whether ``compute`` adds up the queries of all distributed processes.
+
+    Example:
+        >>> metrics = RetrievalMetrics(num_classes=2, k=1, depth=2)
+        >>> metrics.update(torch.tensor([[0, 0], [0, 0]]), torch.tensor([0, 1]), torch.tensor([2, 2]))
+        >>> metrics.compute()["map"].item()
+        0.5
     """
 
     full_state_update = False
@@ -60,9 +65,14 @@ class RetrievalMetrics(Metric):
             self.add_state(name, zeros, dist_reduce_fx="sum")
 
     def update(self, hit_labels: Tensor, labels: Tensor, relevant: Tensor, distances: Tensor | None = None) -> None:
-        """Take the classes of each query's ``depth`` hits in order, its own class, and its number of relevant rows.
+        """Add the hits of some queries.
 
-        ``distances`` show which hits tie; more hits may then be given, to show where the last tie ends.
+        Args:
+            hit_labels: (N, depth): the classes of each query's hits, nearest first.
+            labels: (N,): the class of each query.
+            relevant: (N,): how many gallery rows have that class.
+            distances: The distances of the hits, which show those that tie. With them, more than ``depth`` hits may be
+                given, to show where the last tie ends.
         """
         width = self.depth if distances is None else max(distances.shape[-1], self.depth)
         if hit_labels.shape != (len(labels), width) or relevant.shape != labels.shape:
@@ -76,7 +86,21 @@ class RetrievalMetrics(Metric):
             self._add(*(values.to(self.found.device) for values in part))
 
     def search(self, index: Index, queries: Tensor | None = None, labels: Labels | None = None) -> None:
-        """Update from a search of ``index``; without queries, each gallery row asks with its group left out."""
+        """Search an index, and add the hits.
+
+        Args:
+            index: A fitted index that has labels.
+            queries: Features to search for, in the shape that the index was fitted on. With None, each gallery row asks
+                with itself and its group left out.
+            labels: The class of each query.
+
+        Example:
+            >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+            >>> metrics = RetrievalMetrics(num_classes=2, k=1)
+            >>> metrics.search(Index().fit(rows, [0, 0, 1, 1]))
+            >>> metrics.compute()["precision"].item()
+            1.0
+        """
         if index.is_fitted and not len(index.labels):
             raise ValueError("scoring needs an index with labels")
         if queries is None:
@@ -88,16 +112,32 @@ class RetrievalMetrics(Metric):
         self._ask(lambda rows, k: index.search(queries[rows], k), index.labels, truth, relevant, len(index.labels))
 
     def leave_out(self, search: Search, labels: Tensor, groups: Tensor | None) -> None:
-        """Update with each row of a gallery as a query, from a ``search`` that leaves out the row's group."""
+        """Use each row of any gallery as a query, and add the hits.
+
+        Args:
+            search: A function of some row numbers and k, which gives the k nearest rows outside each one's group.
+            labels: The class of each gallery row.
+            groups: The group of each, or None if each stands alone.
+        """
         self._ask(search, labels, labels, relevant_elsewhere(labels, groups), len(labels) - 1)
 
     def compute(self) -> dict[str, Tensor]:
+        """Work out the metrics of all queries so far.
+
+        ``precision``, ``recall``, ``f1``, ``arr`` and ``map`` are single numbers from 0 to 1. ``precision_curve``,
+        ``recall_curve`` and ``f1_curve`` are (depth,), for 1 to ``depth`` hits. Each also comes with ``class_`` in
+        front and a row per class, which is 0 for a class without queries. ``confusion`` counts the classes (columns)
+        among the first k hits of each class's queries (rows).
+
+        Returns:
+            The tensors, by those names.
+        """
         sums = self.queries, self.found, self.recalled, self.arr, self.average_precision
         overall = self._means(*(values.sum(0) for values in sums))
         by_class = {f"class_{name}": values for name, values in self._means(*sums).items()}
         return overall | by_class | {"confusion": self.confusion.round().long()}
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> Any:
+    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> torch.nn.Module:
         return super()._apply(sparing_float64(fn), exclude_state)
 
     def _ask(self, search: Search, gallery: Tensor, truth: Tensor, relevant: Tensor, available: int) -> None:
@@ -153,9 +193,24 @@ class RetrievalMetrics(Metric):
 def evaluate_retrieval(
     index: Index, queries: Tensor | None = None, labels: Labels | None = None, *, k: int = 10, depth: int | None = None
 ) -> dict[str, Tensor]:
-    """The :class:`RetrievalMetrics` of held-out queries, or of each gallery row with its group left out.
+    """Measure how well an index finds rows of the query's class.
 
-    ``depth`` is how many hits are looked at; by default, the whole gallery.
+    Args:
+        index: A fitted index that has labels.
+        queries: Features to search for, in the shape that the index was fitted on. With None, each gallery row asks
+            with itself and its group left out.
+        labels: The class of each query.
+        k: The number of hits at which precision, recall and F1 are taken.
+        depth: How many hits are looked at for ARR, mAP and the curves. None is the whole gallery.
+
+    Returns:
+        Tensors named ``precision``, ``recall``, ``f1``, ``arr`` and ``map``, each from 0 to 1, and the curves and
+            figures by class that :meth:`RetrievalMetrics.compute` lists.
+
+    Example:
+        >>> rows = torch.tensor([[1.0, 0.0], [0.9, 0.1], [0.0, 1.0], [0.1, 0.9]])
+        >>> evaluate_retrieval(Index().fit(rows, [0, 0, 1, 1]), k=2)["precision"].item()
+        0.5
     """
     index.check_fitted()
     asked = [] if queries is None or labels is None else as_labels(labels, queries).tolist()

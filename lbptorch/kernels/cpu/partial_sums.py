@@ -1,6 +1,6 @@
 """Sums of a term between one query and each row of a gallery, given up once they pass a limit.
 
-One query waits for memory, so it gains only by reading less. These sums are in no fixed order: they only rule rows out.
+One query waits for memory, so it gains only by reading less. The sums are in no fixed order, and only rule rows out.
 """
 
 import math
