@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,10 @@ _CELLS_FOR_A_FIT, _LEAST_IMAGES_FOR_A_FIT = 2**19, 8
 _VALUES_AT_ONCE = 2**21  # of the images of a batch on the CPU, so that their windows stay in the cache
 
 
-class Inspection(NamedTuple):
+Maps = TypeVar("Maps", bound=Tensor | list[Tensor])
+
+
+class Inspection(NamedTuple, Generic[Maps]):
     """What a :class:`DefectDetector` finds in some images. For one (C, H, W) image there is no axis N.
 
     Attributes:
@@ -49,7 +52,7 @@ class Inspection(NamedTuple):
     """
 
     scores: Tensor
-    maps: Tensor | list[Tensor]
+    maps: Maps
     defective: Tensor
 
 
@@ -216,7 +219,7 @@ class DefectDetector(Learnt):
             remark(f"the threshold is an estimate: its rate needs {needed} good images, and there are {count}")
         return self
 
-    def forward(self, images: Images) -> Inspection:
+    def forward(self, images: Images) -> Inspection[Tensor] | Inspection[list[Tensor]]:
         """Look for defects.
 
         Args:
@@ -239,7 +242,11 @@ class DefectDetector(Learnt):
         """
         return prepare(images, self.reading, self.resizing)
 
-    def inspect(self, images: Images) -> Inspection:
+    @overload
+    def inspect(self, images: Tensor) -> Inspection[Tensor]: ...
+    @overload
+    def inspect(self, images: Sequence[Tensor]) -> Inspection[list[Tensor]]: ...
+    def inspect(self, images: Images) -> Inspection[Tensor] | Inspection[list[Tensor]]:
         """Look for defects in images that have been prepared already.
 
         Args:

@@ -135,7 +135,7 @@ class KernelMachine(Head):
 
     def _place_landmarks(self, x: Tensor) -> Tensor:
         """Make these rows the landmarks, and compare them with each other."""
-        self.anchors = in_row_parts(self._scaled, x)
+        self.anchors = x.flatten(1).clone() if self.scaling == "none" else in_row_parts(self._scaled, x)
         if self.kernel in ("intersection", "chi2"):
             return self._compare(self.anchors, self.anchors)
         rows = narrowing(self.anchors)(self.anchors) if x.is_cpu else self.anchors
