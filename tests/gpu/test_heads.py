@@ -73,7 +73,7 @@ def test_whitening_a_large_matrix_gives_the_axes_of_the_cpu():
 
 
 def test_a_detector_seldom_waits(standin):
-    images, detector = surfaces(20, 24, 24), lbp.DefectDetector()
+    images, detector = surfaces(20, 24, 24), lbp.DefectDetector().cuda()
     detector.cells_to_keep(images[0].cuda())
     assert waits(standin, lambda: detector.fit(images.cuda())) <= 12
     assert_close(detector.threshold.cpu(), lbp.DefectDetector().fit(images).threshold, atol=1e-3, rtol=1e-3)
