@@ -7,23 +7,33 @@ from torch import Tensor
 
 from lbptorch._utils.checks import check_finite
 from lbptorch._utils.devices import with_float64
-from lbptorch.functional.distance import as_features, histogram_intersection, shares
+from lbptorch.functional.distance import as_features, shares
 from lbptorch.functional.labels import Labels, as_labels, group_numbers, rows_by_label
+from lbptorch.kernels.metrics import SIMILARITY
+from lbptorch.kernels.search_ops import distances_op
 
 _PAIRS_AT_ONCE = 2**23
+_VALUES_SORTED_AT_ONCE = 2**20
 
 
 def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
-    """Porebski et al.'s score S of each histogram: the mean over classes of the mean intersection between
-    two images of a class. A class of one image has no pair and is left out.
+    """Score each of a descriptor's histograms by how alike it is within the classes.
 
-    A constant histogram scores 1 although it tells nothing; :func:`separation_scores` does not favour it.
+    This is the score S of Porebski et al.: the mean over classes of the mean intersection between two images of a
+    class. A class of one image has no pair, and is left out. A constant histogram scores 1 although it tells nothing;
+    :func:`separation_scores` does not favour it.
 
     Args:
         histograms: (N, histograms, bins), as counts or shares.
+        labels: The class of each row, as (N,) integers from 0.
 
-    >>> histogram_scores(torch.tensor([[[1.0, 0.0]], [[0.5, 0.5]]]), [0, 0])
-    tensor([0.5000])
+    Returns:
+        (histograms,) scores from 0 to 1, where larger is better.
+
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+        >>> histogram_scores(x, [0, 0, 1, 1])
+        tensor([1., 0.])
     """
     scaled = as_shares(histograms)
     classes = [rows for rows in rows_by_label(as_labels(labels, scaled)) if len(rows) > 1]
@@ -34,8 +44,22 @@ def histogram_scores(histograms: Tensor, labels: Labels) -> Tensor:
 
 
 def separation_scores(histograms: Tensor, labels: Labels) -> Tensor:
-    """``1 - within / overall`` for each histogram, where these are the mean intersection distances between
-    two images of a class and between any two images. It is 0 for a histogram that tells nothing.
+    """Score each of a descriptor's histograms by how much nearer it puts classmates than other images.
+
+    The score is ``1 - within / overall``, where these are the mean intersection distances between two images of a class
+    and between any two images.
+
+    Args:
+        histograms: (N, histograms, bins), as counts or shares.
+        labels: The class of each row, as (N,) integers from 0.
+
+    Returns:
+        (histograms,) scores of at most 1, where larger is better. A histogram that tells nothing scores about 0.
+
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+        >>> separation_scores(x, [0, 0, 1, 1])
+        tensor([ 1.0000, -0.5000])
     """
     within = 1 - histogram_scores(histograms, labels)
     overall = 1 - _mean_intersection(as_shares(histograms)).to(within.dtype).to(within.device)
@@ -50,27 +74,47 @@ def selection_curve(
     groups: Labels | None = None,
     queries: tuple[Tensor, Labels] | None = None,
 ) -> Tensor:
-    """The nearest-neighbour accuracy, by intersection, of the first 1, 2, … histograms of ``ranking``.
+    """Measure the accuracy that the first 1, 2, … histograms of a ranking give together.
 
-    Each image is classified by the others, less those of its group. ``queries``, as histograms and labels,
-    are classified instead if given.
+    Each image is given the class of the nearest other one, by histogram intersection.
+
+    Args:
+        histograms: (N, histograms, bins), as counts or shares.
+        labels: The class of each row, as (N,) integers from 0.
+        ranking: The numbers of some or all of the histograms, in the order in which they are added.
+        groups: A number for each row, which is equal for rows that are not independent, such as crops of one photo. An
+            image is not classified by those of its group.
+        queries: Other histograms and their labels, which are classified instead.
+
+    Returns:
+        An accuracy from 0 to 1 for each entry of the ranking, as float64 on the CPU.
+
+    Example:
+        >>> x = torch.tensor([[[1.0, 0], [1, 0]], [[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, 1], [0, 1]]])
+        >>> selection_curve(x, [0, 0, 1, 1], [0, 1]).tolist()
+        [1.0, 0.5]
     """
     gallery = as_shares(histograms)
     gallery_labels = as_labels(labels, gallery)
     asked = gallery if queries is None else as_shares(queries[0])
     truth = gallery_labels if queries is None else as_labels(queries[1], asked)
     apart = group_numbers(groups, gallery, gallery_labels)
-    right = torch.zeros(len(ranking), dtype=torch.float64)
-    step = max(_PAIRS_AT_ONCE // len(gallery), 1)
+    if asked.shape[1:] != gallery.shape[1:] or asked.device != gallery.device:
+        raise ValueError(
+            f"the queries must be like the histograms, {tuple(gallery.shape[1:])} a row on {gallery.device}; "
+            f"got {tuple(asked.shape[1:])} on {asked.device}"
+        )
+    order, asked = ranking.tolist() if isinstance(ranking, Tensor) else ranking, asked.to(gallery.dtype)
+    right, step = truth.new_zeros(len(order)), max(_PAIRS_AT_ONCE * (1 if gallery.is_cpu else 8) // len(gallery), 1)
     for start in range(0, len(asked), step):
         part = slice(start, start + step)
         similarity = gallery.new_zeros(len(asked[part]), len(gallery))
         if queries is None:
             similarity.masked_fill_(apart[part, None] == apart, -torch.inf)
-        for count, index in enumerate(ranking):
-            similarity += histogram_intersection(asked[part, index], gallery[:, index])
-            right[count] += int((gallery_labels[similarity.argmax(1)] == truth[part]).sum())
-    return right / len(asked)
+        for count, index in enumerate(order):  # as_shares has checked them all
+            similarity += distances_op(asked[part, index], gallery[:, index], None, SIMILARITY, "auto", False)
+            right[count].add_((gallery_labels[similarity.argmax(1)] == truth[part]).sum())
+    return right.cpu().double() / len(asked)
 
 
 def as_shares(histograms: Tensor) -> Tensor:
@@ -87,5 +131,5 @@ def _mean_intersection(scaled: Tensor) -> Tensor:
     """Over all pairs of images, without forming them: a sorted value is the minimum against all that follow."""
     count, scaled = len(scaled), scaled.to(with_float64(scaled.device))
     followers = torch.arange(count - 1, -1, -1, device=scaled.device, dtype=torch.float64)
-    sums = [followers @ histogram.sort(0).values.sum(1).double() for histogram in scaled.unbind(1)]
-    return torch.stack(sums) / (count * (count - 1) / 2)
+    parts = scaled.split(max(_VALUES_SORTED_AT_ONCE // scaled[:, 0].numel(), 1), 1)
+    return torch.cat([followers @ part.sort(0).values.sum(2).double() for part in parts]) / (count * (count - 1) / 2)
