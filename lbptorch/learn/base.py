@@ -15,7 +15,7 @@ from lbptorch.functional.labels import Labels, as_labels, group_numbers
 
 T = TypeVar("T")
 
-ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE = 2048  # that a caller can score in one call without much memory
 
 
 class Learnt(Configured):

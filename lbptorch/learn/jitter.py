@@ -15,6 +15,7 @@ from lbptorch._utils.files import digest
 from lbptorch.color.levels import full_scale
 from lbptorch.engine.inputs import Images
 from lbptorch.functional.labels import sample_rows
+from lbptorch.learn.batches import moved_together
 
 _SIDE = 160  # of the part of an image that is changed, so that a large one costs no more
 _LEAST_SIDE = 24  # of what a turn or a zoom leaves
@@ -55,15 +56,12 @@ class Jittered(nn.Module):
         Returns:
             (N, 1 + copies, …): the features of each unchanged part, and then those of its copies.
         """
-        described = []
-        for image in images:
-            middle = image[:, image.shape[1] // 2].detach().cpu()
-            levels = (middle * 255).round().int() if middle.is_floating_point() else middle.int()
-            random = Random(digest(levels.contiguous()))
-            part = _part_of(image, random)
-            described += [
-                one.to(image.device) for one in (part, *[_jittered(part, random) for _ in range(self.copies)])
-            ]
+        originals, host = [image.detach() for image in images], [CPU] * len(images)
+        randoms = list(map(_seeded_by, moved_together([image[:, image.shape[1] // 2] for image in originals], host)))
+        changed = []
+        for part, random in zip(moved_together(list(map(_part_of, originals, randoms)), host), randoms, strict=True):
+            changed += [part, *[_jittered(part, random) for _ in range(self.copies)]]
+        described = moved_together(changed, [image.device for image in originals for _ in range(1 + self.copies)])
         return self.features(described).unflatten(0, (len(images), 1 + self.copies))
 
 
@@ -73,10 +71,15 @@ def rows_to_jitter(count: int) -> tuple[list[int], int]:
     return sample_rows(count, _COPIES_WANTED // copies, CPU).tolist(), copies
 
 
+def _seeded_by(pixels: Tensor) -> Random:
+    levels = (pixels * 255).round().int() if pixels.is_floating_point() else pixels.int()
+    return Random(digest(levels.contiguous()))
+
+
 def _part_of(image: Tensor, random: Random) -> Tensor:
     height, width = (min(length, _SIDE) for length in image.shape[1:])
     top, left = random.randint(0, image.shape[1] - height), random.randint(0, image.shape[2] - width)
-    return image[:, top : top + height, left : left + width].detach().cpu()
+    return image[:, top : top + height, left : left + width]
 
 
 def _jittered(image: Tensor, random: Random) -> Tensor:

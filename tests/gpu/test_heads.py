@@ -77,3 +77,16 @@ def test_a_detector_seldom_waits(standin):
     detector.cells_to_keep(images[0].cuda())
     assert waits(standin, lambda: detector.fit(images.cuda())) <= 12
     assert_close(detector.threshold.cpu(), lbp.DefectDetector().fit(images).threshold, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float32], ids=str)
+def test_jitter_gives_the_copies_of_the_cpu(dtype):
+    images = [(torch.rand(3, 9 + n, 12) * (1 if dtype.is_floating_point else 255)).to(dtype) for n in range(4)]
+    jittered = lbp.Jittered(lbp.ColorHistogram())
+    assert_close(jittered([image.cuda() for image in images]).cpu(), jittered(images))
+
+
+def test_jitter_seldom_waits(standin):
+    images, jittered = surfaces(12, 16, 16).cuda(), lbp.Jittered(lbp.ColorHistogram())
+    jittered(images[:1])
+    assert waits(standin, lambda: jittered(images)) <= 6
