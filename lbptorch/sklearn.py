@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -209,7 +209,7 @@ class LBPClassifier(ClassifierMixin, BaseEstimator):
             An array of names such as ``"H,H bin 3"``.
         """
         check_is_fitted(self)
-        return np.array(column_names(self.model_.kept_features()), object)
+        return np.array(column_names(cast(Descriptor, self.model_.kept_features())), object)
 
     def _scores(self, X: Iterable[Any]) -> Tensor:
         check_is_fitted(self)

@@ -29,7 +29,8 @@ def predict(options: Namespace) -> int:
     from lbptorch.cli import detecting, mapping
     from lbptorch.workflows.predict import Prediction, predict_files
 
-    model = _checkpointed(options.model) if options.model.suffix == ".ckpt" else lbptorch.load(options.model)
+    # Each workflow refuses a model of another kind.
+    model: Any = _checkpointed(options.model) if options.model.suffix == ".ckpt" else lbptorch.load(options.model)
     if isinstance(model, lbptorch.DefectDetector):
         return detecting.predict(options, model)
     refuse(options, ["false_alarms"], "a classifier")

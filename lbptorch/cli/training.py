@@ -42,14 +42,19 @@ def _summary(result: Training, options: Namespace) -> dict[str, Any]:
         "columns": result.data.columns,
         "classes": result.model.classes,
         "confusion": result.confusion.tolist(),
-        "histograms": result.model.kept_features().names,
+        "histograms": _histogram_names(result),
         "predictions": [one._asdict() for one in result.predictions],
     }
 
 
+def _histogram_names(result: Training) -> list[str]:
+    features: Any = result.model.kept_features()  # a descriptor, alone or with a backbone
+    return features.names
+
+
 def _report(result: Training, options: Namespace) -> str:
     classes, recalls = result.data.classes, result.class_recall
-    histograms = len(result.model.kept_features().names)
+    histograms = len(_histogram_names(result))
     lines = [
         f"{len(classes)} classes, {_training_images(result)} training images, {histograms} histograms",
         f"classes: {first_few([repr(name) for name in classes])}",

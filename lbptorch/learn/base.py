@@ -15,8 +15,6 @@ from lbptorch.functional.labels import Labels, as_labels, group_numbers
 
 T = TypeVar("T")
 
-ROWS_AT_ONCE = 2048  # that a caller can score in one call without much memory
-
 
 class Learnt(Configured):
     """A module whose state is in the ``buffers`` named, which a fit sizes. ``forward`` never changes them."""

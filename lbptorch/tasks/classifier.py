@@ -15,7 +15,6 @@ from lbptorch.descriptors.base import Descriptor
 from lbptorch.engine.inputs import Images
 from lbptorch.functional.labels import sample_rows
 from lbptorch.learn.backbone import Backbone, WithBackbone
-from lbptorch.learn.base import ROWS_AT_ONCE
 from lbptorch.learn.classifier import ImageClassifier
 from lbptorch.learn.selector import HistogramSelector
 from lbptorch.tasks import optimization
@@ -26,6 +25,8 @@ from lbptorch.tasks.distributed import gather_in_order
 from lbptorch.tasks.optimization import MakeOptimizer, MakeScheduler
 
 _LOSSES = {"cross_entropy": F.cross_entropy, "hinge": F.multi_margin_loss}
+
+_ROWS_FOR_TRAINING_SCORES = 2048
 
 
 class Classifier(Task):
@@ -147,7 +148,7 @@ class Classifier(Task):
         self, x: Tensor, y: Any = None, groups: Tensor | None = None, changes: Tensor | None = None
     ) -> None:
         self.model.fit_features(x, y, groups, changes)
-        rows = sample_rows(len(x), ROWS_AT_ONCE, x.device)
+        rows = sample_rows(len(x), _ROWS_FOR_TRAINING_SCORES, x.device)
         scores = self.model.head_scores(x[rows] if self.model.selector is None else self.model.selector(x[rows]))
         found = {"loss": self._loss_of(scores, y[rows])} | label_scores(scores.argmax(1).cpu(), y[rows].cpu())
         self.log_scores("train", found)
