@@ -7,6 +7,8 @@ from torch.testing import assert_close
 
 import lbptorch as lbp
 
+pytestmark = pytest.mark.gpu
+
 CLASSES = 12
 
 # How to make each, and how often its fit may wait. Learning block weights waits once for each of up to 25 steps.
