@@ -1,3 +1,4 @@
+import io
 import struct
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from image_files import (
     sun_raster,
     tiff,
 )
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
 from samples import write_image
 
 from lbptorch import read_image
@@ -323,6 +324,21 @@ def test_pillows_size_limit_does_not_apply(monkeypatch, kind):
     content = by_pillow(GREY, kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert_near(decoded(content), repeated(GREY), 4)
+
+
+@pytest.mark.parametrize("depth", [10, 12])
+@pytest.mark.parametrize("picture", [GREY, RGB], ids=["grey", "colour"])
+def test_a_deep_avif_is_an_8_bit_picture(depth, picture):
+    deep = np.rint(picture / 255 * (2**depth - 1)).astype(np.uint16)
+    content = imagecodecs.avif_encode(deep, level=100, bitspersample=depth, speed=10)
+    assert_near(decoded(content), picture if picture.ndim == 3 else repeated(picture), 0)
+
+
+@pytest.mark.parametrize("shape", [(9, 12), (9, 12, 2), (9, 12, 3), (9, 12, 4), (3, 9, 12, 3)], ids=str)
+def test_an_avif_has_the_bands_that_pillow_gives(shape):
+    content = imagecodecs.avif_encode(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), speed=10)
+    frames = [np.atleast_3d(frame) for frame in ImageSequence.Iterator(Image.open(io.BytesIO(content)))]
+    assert_near(decoded(content, "all"), np.concatenate(frames, 2), 0)
 
 
 def test_a_jpeg_needs_no_other_format_s_library(tmp_path):

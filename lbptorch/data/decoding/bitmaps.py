@@ -24,7 +24,7 @@ class StrictStream(BytesIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         piece = super().read(size)
-        if size and not piece:
+        if not piece and self.tell() >= len(self.getvalue()):  # at the end, Pillow may ask for 0 bytes
             raise CutOffError
         return piece
 

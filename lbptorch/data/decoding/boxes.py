@@ -1,5 +1,6 @@
-"""The formats made of boxes: AVIF by Pillow, HEIC by pillow-heif, and JPEG 2000 by imagecodecs."""
+"""The formats made of boxes: AVIF by Pillow and imagecodecs, HEIC by pillow-heif, and JPEG 2000 by imagecodecs."""
 
+import re
 import struct
 from io import BytesIO
 
@@ -13,6 +14,7 @@ from lbptorch.data.decoding.stored import Array, Stored, bands_first, declared_w
 
 _CODESTREAM_START, _CODESTREAM_END = b"\xff\x4f\xff\x51", b"\xff\xd9"
 _FIRST_DEPTH_AT = 42
+_TWELVE_BITS = re.compile(rb"av1C\x81.[\x60-\x7f\xe0-\xff]", re.DOTALL)
 
 
 def open_avif(content: bytes) -> Stored:
@@ -22,7 +24,18 @@ def open_avif(content: bytes) -> Stored:
     image = AvifImageFile(BytesIO(content))
     stored = from_pillow(image, image.n_frames)
     stored.orientation = exif_orientation(image.info.get("exif"))  # Pillow puts the container's rotation there
+    # Pillow refuses a phone's 48 megapixels, and imagecodecs overruns its buffer if asked for one of several frames.
+    if image.n_frames == 1:
+        stored.read = lambda _: _avif_still(content)
     return stored
+
+
+def _avif_still(content: bytes) -> Array:
+    planes = bands_first(imagecodecs.avif_decode(content))
+    if planes.dtype != np.uint8:
+        white = 4095 if _TWELVE_BITS.search(content) else 1023
+        planes = np.rint(np.linspace(0, 255, white + 1)).astype(np.uint8)[planes]
+    return planes[[0, 0, 0, 1]] if len(planes) == 2 else planes  # Pillow's header calls grey with alpha RGBA
 
 
 def open_heic(content: bytes) -> Stored:
