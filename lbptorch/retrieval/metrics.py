@@ -158,11 +158,11 @@ class RetrievalMetrics(Metric):
         """Each place holds what it would hold on average, were the hits of its tie shuffled."""
         is_real, wanted = distances.isfinite(), relevant.clamp(min=1)[:, None]
         totals = F.pad(((hit_labels == labels[:, None]) & is_real).cumsum(1, dtype=torch.float64), (1, 0))
-        starts, ends = (torch.searchsorted(*[distances.contiguous()] * 2, right=side) for side in (False, True))
-        weights = ((self.k - starts) / (ends - starts).double()).clamp(0, 1) * is_real
-        self.confusion.view(-1).index_add_(
-            0, (labels[:, None] * self.num_classes + hit_labels).flatten(), weights.flatten()
-        )
+        starts, ends = _ties(distances)
+        near = int((starts < self.k).sum(1).max()) if len(starts) else 0  # the hits that can be among the first k
+        weights = ((self.k - starts[:, :near]) / (ends - starts)[:, :near].double()).clamp(0, 1) * is_real[:, :near]
+        pairs = labels[:, None] * self.num_classes + hit_labels[:, :near]
+        self.confusion.view(-1).index_add_(0, pairs.flatten(), weights.flatten())
 
         starts, ends = starts[:, : self.depth], ends[:, : self.depth]
         before, sizes, earlier = totals.gather(1, starts), ends - starts, self._ranks() - 1 - starts
@@ -188,6 +188,14 @@ class RetrievalMetrics(Metric):
         }
         at_k = {name: curve[..., self.k - 1] for name, curve in curves.items()}
         return at_k | {"arr": arr / queries, "map": ap / queries} | {f"{name}_curve": c for name, c in curves.items()}
+
+
+def _ties(distances: Tensor) -> tuple[Tensor, Tensor]:
+    """For each of the rising distances, where the run of its equals starts and ends."""
+    runs = F.pad(distances[:, 1:] != distances[:, :-1], (1, 0)).cumsum(1)
+    sizes = torch.zeros_like(runs).scatter_add_(1, runs, runs.new_ones(()).expand_as(runs))
+    ends = sizes.cumsum(1).gather(1, runs)
+    return ends - sizes.gather(1, runs), ends
 
 
 def evaluate_retrieval(

@@ -10,6 +10,7 @@ from lbptorch import histogram_intersection, nearest, paired_distance, pairwise_
 from lbptorch.kernels import screening, search_ops
 from lbptorch.kernels.cpu import partial_sums, rounded_l2
 from lbptorch.kernels.metrics import METRICS
+from lbptorch.kernels.top_k import least
 
 every_metric = pytest.mark.parametrize("metric", METRICS)
 
@@ -66,6 +67,15 @@ def test_nearest_is_exact_on_a_larger_gallery(metric, k, offset):
     assert torch.equal(hits.indices, expected.indices[:, :k])
     assert torch.equal(hits.distances, expected.values[:, :k])
     assert hits.distances[:, 0].eq(0).all()
+
+
+@pytest.mark.parametrize("k", [3, 140, 400, 600])
+def test_the_least_values_come_in_the_order_of_a_stable_sort(backend, device, k):
+    values = torch.tensor([-torch.inf, -2, -1e-30, -0.0, 0, 1e-30, 2, torch.inf])[torch.randint(8, (5, 600))]
+    expected = values.sort(dim=1, stable=True)
+    found, columns = least(values.to(device), k, backend)
+    assert torch.equal(columns.cpu(), expected.indices[:, :k])
+    assert torch.equal(found.cpu(), expected.values[:, :k])
 
 
 @pytest.mark.parametrize("metric", ["intersection", "l1", "l2", "chi2"])

@@ -15,11 +15,25 @@ _BLOCK = 32
 
 def least(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if k > _MOST_BY_INSERTION:
-        return reference.least(values, k)
+        return _by_sorting(values, k) if values.dtype == torch.float32 else reference.least(values, k)
     rows = values.contiguous().numpy()
     best, columns = np.empty((len(rows), k), rows.dtype), np.empty((len(rows), k), np.int64)
     run_in_slices(lambda start, stop: _select(rows, start, stop, best, columns), len(rows), 2**18 // rows.shape[1])
     return torch.from_numpy(best), torch.from_numpy(columns)
+
+
+def _by_sorting(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """NumPy sorts plain keys with vector instructions, several times as fast as torch's stable sort."""
+    keys = reference.untied_keys(values).numpy()
+
+    def sort(start: int, stop: int) -> None:
+        if 2 * k < keys.shape[1]:
+            keys[start:stop].partition(k - 1)
+        keys[start:stop, : k if 2 * k < keys.shape[1] else None].sort()
+
+    run_in_slices(sort, len(keys), 2**16 // keys.shape[1])
+    columns = torch.from_numpy(keys[:, :k] & 0xFFFFFFFF)
+    return values.gather(1, columns), columns
 
 
 @kernel

@@ -9,8 +9,13 @@ def least(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if values.dtype != torch.float32 or 4 * k > values.shape[1]:
         ordered, columns = values.sort(dim=1, stable=True)
         return ordered[:, :k], columns[:, :k]
-    # topk orders ties as it likes, so it is given keys that cannot tie: the value's bits, then the column.
-    bits = values.view(torch.int32)
-    keys = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits).long() << 32
-    columns = keys.add_(torch.arange(values.shape[1], device=values.device)).topk(k, largest=False).indices
+    columns = untied_keys(values).topk(k, largest=False).indices  # which orders ties as it likes
     return values.gather(1, columns), columns
+
+
+def untied_keys(values: Tensor) -> Tensor:
+    """int64 keys that sort as the float32 values do, and cannot tie: a value's bits, and then its column."""
+    bits = values.view(torch.int32)
+    signs = bits >> 31
+    keys = (bits & 0x7FFFFFFF).bitwise_xor_(signs).sub_(signs).long().bitwise_left_shift_(32)
+    return keys.add_(torch.arange(values.shape[1], device=values.device))
