@@ -32,6 +32,7 @@ nav:
       - papers.md
       - devices.md
       - performance.md
+      - benchmarks.md
       - architecture.md
       - api.md
 markdown_extensions:

@@ -38,6 +38,7 @@ QUICK = {
     "heads": learning.heads,
     "transforms": learning.transforms,
     "extraction": files.extraction,
+    "host": files.host_costs,
     "interfaces": interfaces.jobs,
     "startup": interfaces.start_up,
 }

@@ -4,6 +4,7 @@ import io
 import shutil
 import tarfile
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -81,6 +82,29 @@ def extraction(device: str) -> None:
             few = paths[::50]
             script = seconds(lambda few=few: list(processes.map(_skimage_script, few, chunksize=2)), 0)
             row(name, *(len(paths) / min(times) for times in zip(*rounds, strict=True)), len(few) / script)
+
+
+def host_costs(device: str) -> None:
+    """What is left for the processor once a GPU counts: all of ``extract``, with one copy in the descriptor's place."""
+    heading("From tar shards to a store of the default descriptor, without counting", "images", "KB", "µs of one core")
+    features = lbp.color_texture()
+    rows = torch.rand(256, len(features.names), features.bins)
+
+    def gather(images: list[torch.Tensor]) -> torch.Tensor:
+        torch.cat([image.flatten() for image in images])
+        return rows[: len(images)].clone()
+
+    features.forward = gather
+    with tempfile.TemporaryDirectory() as scratch:
+        sets = {"Wang-1K": sorted((DATA / "wang1k").rglob("*.jpg"))} if DATA else {}
+        for name, paths in (sets | {"32 × 32": write_jpegs(Path(scratch, "small"), 3000, 32, 32)}).items():
+            _write_tar(shard := Path(scratch, "shard.tar"), (path.read_bytes() for path in paths))
+            costs = []
+            for _ in range(4):
+                start = time.process_time()
+                lbp.extract(shard, tempfile.mkdtemp(dir=scratch), features, device="cpu")
+                costs.append(time.process_time() - start)
+            row(name, shard.stat().st_size / len(paths) / 1e3, min(costs) / len(paths) * 1e6)
 
 
 def shards(device: str) -> None:
