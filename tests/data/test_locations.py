@@ -34,7 +34,7 @@ def test_a_failing_shard_is_retried_and_finished_ones_are_not(fault, kind, textu
     for number in range(3):
         write_zip(served / f"part-0{number}.zip", [record[:2] for record in records[number::3]])
         write_parquet(served / f"part-0{number}.parquet", records[number::3])
-    lbp.extract(url.replace("02", "00").replace("00..00", "00,00"), store, FEATURES)
+    lbp.extract(url.replace("{00..02}", "{00,00}"), store, FEATURES)
     server.faults[f"part-02.{kind}"] = fault
     with pytest.raises(OSError, match=f"part-02.{kind} could not be read whole"):
         lbp.extract(url, store, FEATURES)
