@@ -35,8 +35,9 @@ def members(device: str) -> None:
 
 def yardsticks(device: str) -> None:
     race_heading("Beside the yardsticks", "Mpixel/s")
-    photos = natural(256, 128, 128)
-    copying = {"copying the array": (megapixels(photos), photos.numpy().copy)}
+    photos = natural(256 if device == "cpu" else 2048, 128, 128)
+    copy = photos.numpy().copy if device == "cpu" else photos.to(device).clone
+    copying = {"copying the array": (megapixels(photos), copy)}
     three = partial(peers.on_threads, peers.skimage_histograms, photos[:8].numpy())
     skimage = {"scikit-image": (megapixels(photos[:8]), three)}
     for name, layer, images, peer in [

@@ -17,6 +17,7 @@ from lbptorch.kernels.top_k import Hits, least, tiled_top_k
 
 _TILE = {"cpu": (512, 2**20), "cuda": (4096, 2**26)}  # most queries, most pairs
 _GALLERY_VALUES_AT_ONCE = 2**26
+_FEW_QUERIES = 3  # for which a GPU reads the gallery in place, and needs many rows to be kept busy
 
 
 def check_features(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> None:
@@ -40,7 +41,8 @@ def _tile_distances(x: Tensor, y: Tensor, weights: Tensor | None, metric: str, b
 def _tile_size(x: Tensor) -> tuple[int, int]:
     most_rows, most_pairs = _TILE["cuda" if x.is_cuda else "cpu"]
     rows = max(min(len(x), most_rows), 1)
-    columns = max(min(most_pairs // rows, _GALLERY_VALUES_AT_ONCE // x.shape[1]), 1)
+    most_values = _GALLERY_VALUES_AT_ONCE * (16 if x.is_cuda and rows <= _FEW_QUERIES else 1)
+    columns = max(min(most_pairs // rows, most_values // x.shape[1]), 1)
     return rows, columns
 
 

@@ -99,10 +99,11 @@ def test_more_devices_than_cards(crops, tmp_path, capsys):
 def test_threads_share_a_cold_start(monkeypatch):
     import triton
 
+    images = random_images(1, 3, 20, 20).cuda()
+    lbp.lbp_codes(images, backend="triton")  # compiles what all radii share
     compiled, converted, build = [], [], triton.JITFunction._do_compile
     monkeypatch.setattr(triton.JITFunction, "_do_compile", lambda *given: compiled.append(given) or build(*given))
     monkeypatch.setattr(table, "exact_levels", lambda rgb, space: converted.append(rgb.shape[-1]) or rgb)
-    images = random_images(1, 3, 20, 20).cuda()
 
     def start(_):
         lbp.lbp_codes(images, radius=7, backend="triton")  # no other test has this kernel

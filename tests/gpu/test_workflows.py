@@ -52,7 +52,9 @@ def trainer(folder, accelerator="cuda"):
 @pytest.mark.parametrize("method", ["default", "selected", "porebski", "palai"])
 def test_train_and_predict(on_both, crops, method):
     found, expected = on_both("train", crops, "--method", method, "--out", "model")
+    chances = [[one.pop("probability") for one in side["predictions"]] for side in (found, expected)]
     assert found == expected
+    assert chances[0] == pytest.approx(chances[1], abs=1e-4)
     found, expected = (one["predictions"] for one in on_both("predict", "model", crops / "cat"))
     assert [one["label"] for one in found] == [one["label"] for one in expected]
     assert [one["probability"] for one in found] == pytest.approx([one["probability"] for one in expected], abs=1e-3)

@@ -76,7 +76,7 @@ def finished(counts: Tensor, normalize: tuple[bool, ...]) -> Tensor:
 def normalized(counts: Tensor) -> Tensor:
     """Each histogram scaled to sum 1; an empty one stays zero."""
     totals = counts.sum(-1, keepdim=True, dtype=counts.dtype).clamp(min=1)
-    return counts / totals if counts.is_floating_point() else counts.float() / totals.float()
+    return counts / (totals if counts.is_floating_point() else totals.float())
 
 
 def padded(planes: Tensor, padding: int, border: str) -> Tensor:
