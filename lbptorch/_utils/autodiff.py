@@ -1,4 +1,4 @@
-"""Whether a derivative may be asked for."""
+"""Whether a derivative may be asked for, or a compiler is at work."""
 
 import torch
 from torch import Tensor
@@ -20,3 +20,8 @@ def may_have_gradient(*values: Tensor | None) -> bool:
 def plain_values(values: Tensor) -> Tensor:
     """A tensor whose values can be read, to check them. Under ``vmap`` it has those of all calls, on one more axis."""
     return values.detach() if torch.compiler.is_compiling() else torch.func.debug_unwrap(values).detach()
+
+
+def is_traced() -> bool:
+    """As ``is_compiling``, which in older torch is False while a compiler runs a function on its fake tensors."""
+    return torch.compiler.is_compiling() or type(torch.empty(0)) is not Tensor

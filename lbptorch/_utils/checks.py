@@ -48,7 +48,7 @@ def check_finite(values: Tensor, what: str) -> tuple[float, float]:
     values = plain_values(values)
     # aminmax would copy a tensor that is dense in another order, such as channels-last.
     in_memory_order = values.permute(sorted(range(values.ndim), key=values.stride, reverse=True))
-    low, high = torch.stack(torch.aminmax(in_memory_order)).tolist()
+    low, high = map(float, torch.stack(torch.aminmax(in_memory_order)).cpu())  # tolist fails under torch 2.9's jvp
     if math.isnan(low) or math.isnan(high):
         raise ValueError(f"{what} holds NaN")
     if math.isinf(low) or math.isinf(high):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from lbptorch._utils.autodiff import is_transformed
+from lbptorch._utils.autodiff import is_traced, is_transformed
 from lbptorch._utils.devices import with_float64, without_autocast
 from lbptorch.color.fused import cpu_levels, triton_levels
 from lbptorch.color.levels import exact_levels, full_scale, is_unchanged, level_dtype
@@ -74,7 +74,7 @@ def to_shares(images: Tensor, space: str | None) -> Tensor:
 
 
 def _shares(images: Tensor, space: str) -> Tensor:
-    is_eager_cpu = images.is_cpu and not torch.compiler.is_compiling()
+    is_eager_cpu = images.is_cpu and not is_traced()
     with without_autocast(images), QuickPowers() if is_eager_cpu else nullcontext():
         return SPACES[space].shares(images)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lbptorch._utils.autodiff import may_have_gradient
+from lbptorch._utils.autodiff import is_traced, may_have_gradient
 from lbptorch._utils.checks import check_choice
 from lbptorch.color.modes import ConstantsWithoutWaiting
 
@@ -29,7 +29,7 @@ def _kornia(name: str) -> Callable[..., Tensor]:
     def convert(rgb: Tensor, **options: Tensor) -> Tensor:
         from kornia import color  # takes a second, which RGB need not wait for
 
-        with ConstantsWithoutWaiting() if rgb.is_cuda and not torch.compiler.is_compiling() else nullcontext():
+        with ConstantsWithoutWaiting() if rgb.is_cuda and not is_traced() else nullcontext():
             return getattr(color, f"rgb_to_{name}")(rgb, **options)
 
     return convert

@@ -19,6 +19,10 @@ from lbptorch.functional.soft import Softness, check_softness, soft_histograms
 T = TypeVar("T")
 
 
+class _Memo(dict[Hashable, Any]):
+    """Not a plain dict, since torch 2.9 refuses to export a module in which one grows."""
+
+
 class Declaring(Configured):
     """A module that says what to count. Its declaration is remembered until one of its attributes is set.
 
@@ -27,7 +31,7 @@ class Declaring(Configured):
 
     backend, lean = "auto", HALF_LEVEL
     _image_axes = 3  # of one image, whose channels come first
-    _known: dict[Hashable, Any]
+    _known: _Memo
     _changes: int
 
     def __init__(
@@ -45,7 +49,7 @@ class Declaring(Configured):
 
             leave_the_graph()
         super().__init__()
-        self._known, self._changes = {}, 0
+        self._known, self._changes = _Memo(), 0
         check_softness(temperature, straight_through)
         if learn_temperature and temperature is None:
             raise ValueError("learn_temperature needs a temperature to start from")
@@ -73,10 +77,10 @@ class Declaring(Configured):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name != "training":
-            vars(self).update(_known={}, _changes=vars(self).get("_changes", 0) + 1)
+            vars(self).update(_known=_Memo(), _changes=vars(self).get("_changes", 0) + 1)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_known": {}}
+        return super().__getstate__() | {"_known": _Memo()}
 
     def _check_one_mean(self) -> None:
         """Refuse a normalisation that both this layer and one of its parts would undo."""
@@ -163,7 +167,7 @@ class HistogramLayer(Declaring):
         if self.temperature is None:
             return run.histograms(self._text(images, checks), images, mask, self.backend, windows)
 
-        def soft(batch: Tensor, selected: Tensor | None) -> Tensor:
+        def soft(batch: Tensor, selected: "Tensor | None") -> Tensor:  # torch 2.9 cannot trace the union
             text = self._text(batch, checks)
             return soft_histograms(text, batch, selected, windows, self._softness(), self.backend, self._fused)
 

@@ -1,5 +1,6 @@
 """Imported only while ``torch.compile`` traces, since it imports the compiler."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,9 @@ torch.compiler.allow_in_graph([plain.histograms, plain.maps])
 
 
 def as_constant(function: Callable[..., Any], *arguments: Any) -> Any:
-    return _called_now(function, *[_fixed(argument) for argument in arguments])
+    """Older compilers take no module as a constant, but do take its ``id``, and compile again for another."""
+    by_id = tuple([isinstance(argument, torch.nn.Module) for argument in arguments])
+    return _called_now(function, by_id, *[_fixed(argument) for argument in arguments])
 
 
 @torch.compiler.disable
@@ -23,11 +26,14 @@ def leave_the_graph() -> None:
 
 def _fixed(argument: Any) -> Any:
     """Under ``dynamic=True``, numbers are traced as symbols."""
+    if isinstance(argument, torch.nn.Module):
+        return id(argument)
     if isinstance(argument, tuple):
         return tuple([_fixed(item) for item in argument])
     return guard_scalar(argument) if isinstance(argument, (int, float, torch.SymInt)) else argument
 
 
 @torch.compiler.assume_constant_result
-def _called_now(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
+def _called_now(function: Callable[..., Any], by_id: tuple[bool, ...], *arguments: Any) -> Any:
+    pairs = zip(arguments, by_id, strict=True)
+    return function(*[ctypes.cast(one, ctypes.py_object).value if is_id else one for one, is_id in pairs])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lbptorch._utils.autodiff import may_have_gradient
+from lbptorch._utils.autodiff import is_traced, may_have_gradient
 from lbptorch._utils.checks import per_axis
 from lbptorch.kernels.dispatch import define_op, kernels
 from lbptorch.patterns.cells import Axis, Cells
@@ -94,7 +94,7 @@ class Windows(NamedTuple):
 
 def as_channels(histograms: Tensor) -> Tensor:
     """(N, histograms, rows, columns, bins) to (N, histograms × bins, rows, columns)."""
-    is_plain = histograms.is_cpu and not (torch.compiler.is_compiling() or may_have_gradient(histograms))
+    is_plain = histograms.is_cpu and not (is_traced() or may_have_gradient(histograms))
     if is_plain and histograms.numel() >= _VALUES_WORTH_A_KERNEL:
         return _channels_op(histograms)
     return _in_torch(histograms)

@@ -8,13 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lbptorch._utils.autodiff import is_traced
 from lbptorch.patterns.pattern import Pattern
 from lbptorch.patterns.program import Program
 
 
 def on_device(table: Callable[..., NDArray[np.generic]], owner: Hashable, device: torch.device) -> Tensor:
     """``table(owner)``."""
-    if torch.compiler.is_compiling():  # a traced tensor must not be kept
+    if is_traced():  # a traced tensor must not be kept
         return torch.from_numpy(table(owner)).to(device)
     return _kept_on_device(table, owner, device)
 

@@ -101,7 +101,7 @@ class LBPCWIndex(Index):
         def distances(queries: Tensor) -> Tensor:
             if torch.compiler.is_compiling():  # a graph cannot loop over the classes, so it fuses for each row
                 own = queries[:, self.planes[self.labels]] * self.class_weights[self.labels][..., None]
-                pairs = own.flatten(0, 1), fused.expand_as(own).flatten(0, 1)
+                pairs = own.flatten(0, 1), fused.repeat(own.shape[0], 1, 1)
                 return paired_distance(*pairs, metric=self.metric).view(own.shape[:2])
             result = queries.new_empty(len(queries), len(fused))
             for label, members in by_class:

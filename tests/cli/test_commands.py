@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from samples import random_images, write_image
 
 import lbptorch as lbp
@@ -90,7 +91,8 @@ def test_extract_search_and_evaluate(run, textures, tmp_path):
 def test_extract_starts_its_own_processes(textures, tmp_path):
     command = ["extract", textures, "--out", tmp_path, "--method=porebski", "--device=cpu", "--devices=2", "--json"]
     output = subprocess.check_output([sys.executable, "-m", "lbptorch", *command], timeout=400)
-    assert json.loads(output)["rows"] == len(lbp.FeatureStore(tmp_path)) == 27
+    summary = output[output.index(b"{") :] if torch.__version__ < "2.10" else output  # whose Gloo prints first
+    assert json.loads(summary)["rows"] == len(lbp.FeatureStore(tmp_path)) == 27
 
 
 def test_pictures(run, textures, photo, tmp_path):

@@ -94,8 +94,10 @@ def test_jacobians_dual_numbers_and_a_loss_under_transforms(space):
         tangent = forward_ad.unpack_dual(layer(forward_ad.make_dual(images[0], direction))).tangent
     assert_close(tangent, (expected * direction).sum((2, 3, 4)))
 
+    target = layer(inside(1, 3, 4, 5))  # unrelated, since the loss has a kink where histograms are equal
+
     def loss(image):
-        return TextureLoss()(layer(image[None]), layer(images[:1] / 2))
+        return TextureLoss()(layer(image[None]), target)
 
     each = torch.stack([torch.autograd.functional.jacobian(loss, image) for image in images])
     assert_close(func.vmap(func.grad(loss))(images), each)

@@ -33,7 +33,8 @@ def test_any_batch_and_size_gives_the_same_labels(name, textures, photo, tmp_pat
     program = torch.export.load(tmp_path / "model.pt2").module()
     torch.onnx.export(model, example, tmp_path / "model.onnx", dynamic_shapes=ANY_SIZE, optimize=False, verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    for batch in (images, images[::3, :, :17, :40], photo[None]):
+    least = 30 if name == "default" and torch.__version__ < "2.10" else 17  # as docs/deployment.md says
+    for batch in (images, images[::3, :, :least, :40], photo[None]):
         (found,) = session.run(None, {session.get_inputs()[0].name: batch.numpy()})
         for scores in (program(batch), torch.from_numpy(found)):
             assert torch.equal(scores.argmax(1), model.predict(batch))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from lbptorch._utils.autodiff import is_transformed, may_have_gradient
+from lbptorch._utils.autodiff import is_traced, is_transformed, may_have_gradient
 from lbptorch._utils.devices import without_autocast
 from lbptorch.color.convert import to_shares
 from lbptorch.engine.batches import parts_of
@@ -50,7 +50,7 @@ def finished(counts: Tensor, cells: Cells, windows: Windows | None, normalize: b
 
 
 def _in_parts(function: Callable[..., Tensor], batch: Tensor, mask: Tensor | None, *softness: Tensor) -> Tensor:
-    if torch.compiler.is_compiling() or batch.is_meta:
+    if is_traced() or batch.is_meta:
         return function(batch, mask, *softness)
     if may_have_gradient(batch, *softness) and not is_transformed(batch, *softness):
         function = partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
