@@ -12,7 +12,10 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
+from threading import RLock
 from typing import IO, Any
+
+from tqdm import tqdm
 
 from lbptorch._utils.paths import replacing, writable_file, writable_folder
 from lbptorch._utils.remarks import LOGGER
@@ -28,6 +31,7 @@ def speaking() -> Iterator[None]:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    tqdm.set_lock(RLock())  # its own is a semaphore, which Python reports as leaked after Ctrl-C
     LOGGER.addHandler(handler := logging.StreamHandler())
     try:
         yield

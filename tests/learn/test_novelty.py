@@ -35,7 +35,7 @@ def test_novelty_is_a_rank_of_the_distance_to_the_nearest_row():
     expected = (neighbours.kneighbors(queries.flatten(1))[0] > neighbours.kneighbors()[0].T).mean(1)
     for rows, labels in (x, y), (x.repeat(2, 1, 1), y.repeat(2)):  # a copy is no neighbour
         found = lbp.KernelRidge(scaling="none").fit(rows, labels).scores_and_novelty(queries)[1]
-        assert found.tolist() == pytest.approx(expected, abs=0.02)
+        assert found.tolist() == pytest.approx(expected, abs=2.1 / len(x))  # rounding can pass two mutual neighbours
 
 
 def test_a_group_is_left_out_as_a_whole():

@@ -10,6 +10,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile, TiffFileError, Ti
 from lbptorch.data.decoding.errors import CutOffError, RefusedError, not_read
 from lbptorch.data.decoding.formats import CAMERA_RAW, WHOLE_SLIDE
 
+_LOOP = "its pages form a loop"
 _SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _RAW_COMPRESSIONS = (32767, 32769, 32770, 34713, 65535)  # Sony, Epson, Samsung, Nikon and Pentax
 # Depth, where strips and tiles are, palette, extra samples, sample format, JPEG tables and YCbCr levels.
@@ -32,10 +33,11 @@ def full_pages(content: bytes) -> tuple[TiffFile, list[TiffPage]]:
         raise not_read(CAMERA_RAW)
     if first.is_svs or first.is_ndpi or first.is_scn:
         raise not_read(WHOLE_SLIDE)
-    # tifffile stops without an error at a link to a page that is not there.
+    # tifffile stops without an error at a link to a page that is not there, and newer ones at a loop too.
     link = memoryview(content)[file.pages.next_page_offset :][: file.tiff.offsetsize]
     if len(link) == file.tiff.offsetsize and any(link):
-        raise CutOffError
+        (offset,) = struct.unpack(file.tiff.offsetformat, link)
+        raise ValueError(_LOOP) if any(page.offset == offset for page in directories) else CutOffError
     # A file of nothing but a reduced picture is an overview that was saved alone.
     pages = [page for page in directories + nested if not (page.is_reduced or page.is_mask)] or [first]
     if pages[0] is first:
@@ -48,8 +50,8 @@ def full_pages(content: bytes) -> tuple[TiffFile, list[TiffPage]]:
 def _directories(file: TiffFile) -> list[TiffPage]:
     by_offset: dict[int, TiffPage] = {}
     for page in file.pages:
-        if page.offset in by_offset:  # tifffile would go round for ever
-            raise ValueError("its pages form a loop")
+        if page.offset in by_offset:  # an older tifffile would go round for ever
+            raise ValueError(_LOOP)
         by_offset[page.offset] = page.aspage()
     return list(by_offset.values())
 

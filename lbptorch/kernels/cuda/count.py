@@ -135,10 +135,10 @@ def _count_runs(
         first += (turn[1] * RUNS).to(tl.uint32)
     if SUMS or SLOTS > 0:
         key, whole = tl.arange(0, SLOTS or 1), tl.sum(sums)
-        amounts = whole if SUMS else tallies - tl.where(key == 0, whole, 0)
+        amounts = tl.where(key == 0, whole, 0) if SUMS else tallies - tl.where(key == 0, whole, 0)
         while output_count > 0:
             table = tl.load(listed + 1)
-            place = tl.where(table < 0, key, tl.load(lookups + table + key, (table >= 0) & (amounts != 0), 0))
+            place = tl.where(table < 0, key, tl.load(lookups + table + key, tl.where(table < 0, 0, amounts) != 0, 0))
             tl.atomic_add(out + tl.load(listed) * spacing + place, amounts, amounts != 0, sem="relaxed")
             listed, output_count = listed + 2, output_count - 1
 
