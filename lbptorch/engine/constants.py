@@ -16,7 +16,8 @@ torch.compiler.allow_in_graph([plain.histograms, plain.maps])
 def as_constant(function: Callable[..., Any], *arguments: Any) -> Any:
     """Older compilers take no module as a constant, but do take its ``id``, and compile again for another."""
     by_id = tuple([isinstance(argument, torch.nn.Module) for argument in arguments])
-    return _called_now(function, by_id, *[_fixed(argument) for argument in arguments])
+    fixed = [id(one) if isinstance(one, torch.nn.Module) else _fixed(one) for one in arguments]
+    return _called_now(function, by_id, *fixed)
 
 
 @torch.compiler.disable
@@ -26,8 +27,6 @@ def leave_the_graph() -> None:
 
 def _fixed(argument: Any) -> Any:
     """Under ``dynamic=True``, numbers are traced as symbols."""
-    if isinstance(argument, torch.nn.Module):
-        return id(argument)
     if isinstance(argument, tuple):
         return tuple([_fixed(item) for item in argument])
     return guard_scalar(argument) if isinstance(argument, (int, float, torch.SymInt)) else argument

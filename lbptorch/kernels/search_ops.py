@@ -17,7 +17,7 @@ from lbptorch.kernels.top_k import Hits, least, tiled_top_k
 
 _TILE = {"cpu": (512, 2**20), "cuda": (4096, 2**26)}  # most queries, most pairs
 _GALLERY_VALUES_AT_ONCE = 2**26
-_FEW_QUERIES = 3  # for which a GPU reads the gallery in place, and needs many rows to be kept busy
+_FEW_QUERIES = 2  # for which every GPU kernel reads the gallery in place, and needs many rows to be kept busy
 
 
 def check_features(x: Tensor, y: Tensor, weights: Tensor | None, metric: str) -> None:

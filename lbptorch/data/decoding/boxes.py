@@ -10,7 +10,7 @@ import numpy as np
 from lbptorch.data.decoding.bitmaps import from_pillow
 from lbptorch.data.decoding.errors import CutOffError
 from lbptorch.data.decoding.orientation import exif_orientation
-from lbptorch.data.decoding.stored import Array, Stored, bands_first, declared_white, grey_or_rgb
+from lbptorch.data.decoding.stored import Array, Stored, bands_first, declared_white, grey_or_rgb, stretched_levels
 
 _CODESTREAM_START, _CODESTREAM_END = b"\xff\x4f\xff\x51", b"\xff\xd9"
 _FIRST_DEPTH_AT = 42
@@ -33,8 +33,7 @@ def open_avif(content: bytes) -> Stored:
 def _avif_still(content: bytes) -> Array:
     planes = bands_first(imagecodecs.avif_decode(content))
     if planes.dtype != np.uint8:
-        white = 4095 if _TWELVE_BITS.search(content) else 1023
-        planes = np.rint(np.linspace(0, 255, white + 1)).astype(np.uint8)[planes]
+        planes = stretched_levels(4095 if _TWELVE_BITS.search(content) else 1023, "B")[planes]
     return planes[[0, 0, 0, 1]] if len(planes) == 2 else planes  # Pillow's header calls grey with alpha RGBA
 
 

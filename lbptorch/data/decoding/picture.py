@@ -1,10 +1,8 @@
 """Stored bands to an RGB picture."""
 
-from functools import lru_cache
-
 import numpy as np
 
-from lbptorch.data.decoding.stored import Array, Stored, bands_first
+from lbptorch.data.decoding.stored import Array, Stored, bands_first, stretched_levels
 from lbptorch.data.decoding.transparency import on_white, opaque_level
 
 _STRIP_PIXELS = 2**18
@@ -38,7 +36,7 @@ def _rgb(colours: Array, stored: Stored) -> Array:
     if stored.palette is not None:
         return stored.palette[:, colours[0]]
     if stored.maximum is not None:
-        colours = _stretched_levels(stored.maximum, colours.dtype.char)[colours]
+        colours = stretched_levels(stored.maximum, colours.dtype.char)[colours]
     if stored.colours == "inverted grey":
         return 1 - colours if colours.dtype.kind == "f" else ~colours
     if stored.colours == "lab":
@@ -58,8 +56,3 @@ def _from_lab(planes: Array) -> Array:
     _, height, width = planes.shape
     image = Image.frombytes("LAB", (width, height), planes.transpose(1, 2, 0).tobytes())
     return bands_first(np.asarray(image.convert("RGB")))
-
-
-@lru_cache(maxsize=16)
-def _stretched_levels(maximum: int, dtype: str) -> Array:
-    return np.rint(np.linspace(0, np.iinfo(np.dtype(dtype)).max, maximum + 1)).astype(dtype)

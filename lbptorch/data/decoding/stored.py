@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -51,3 +53,8 @@ def bands_first(pixels: Array) -> Array:
 def declared_white(depth: int) -> int | None:
     """``Stored.maximum`` for samples of ``depth`` bits."""
     return 2**depth - 1 if depth < 16 and depth != 8 else None
+
+
+@lru_cache(maxsize=16)
+def stretched_levels(maximum: int, dtype: str) -> Array:
+    return np.rint(np.linspace(0, np.iinfo(np.dtype(dtype)).max, maximum + 1)).astype(dtype)

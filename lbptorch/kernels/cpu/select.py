@@ -27,9 +27,11 @@ def _by_sorting(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     keys = reference.untied_keys(values).numpy()
 
     def sort(start: int, stop: int) -> None:
-        if 2 * k < keys.shape[1]:
-            keys[start:stop].partition(k - 1)
-        keys[start:stop, : k if 2 * k < keys.shape[1] else None].sort()
+        rows = keys[start:stop]
+        if 2 * k < rows.shape[1]:
+            rows.partition(k - 1)
+            rows = rows[:, :k]
+        rows.sort()
 
     run_in_slices(sort, len(keys), 2**16 // keys.shape[1])
     columns = torch.from_numpy(keys[:, :k] & 0xFFFFFFFF)
